@@ -14,9 +14,6 @@ import structlog
 from aiohttp.web import get
 
 from router.admin.methods import HADOOP_ADMIN_METHODS, admin_methods
-from router.core.access import Access
-from router.core.endpoints import Connect
-from router.core.federation import Federation, Options
 from router.core.methods import METHODS
 from router.core.service import Router
 from router.drills.attending import Attendant
@@ -26,21 +23,15 @@ from router.frontends.http import HttpServer
 from router.frontends.metrics import Metrics
 from router.frontends.rest.routes import rest_routes
 from router.frontends.rpc import RpcServer
+from router.joining import open_federation
 from router.listening import bind, reserved
-from router.logs import audit_log
-from router.membership.registry import register_if_new
 from router.membership.sweeping import Sweeper
 from router.membership.watching import Watcher
-from router.opening import store_for, user_errors
-from router.plugins import policy_catalog
-from router.security import admin_token, setup
+from router.security import setup
 from router.settings import LISTENERS, PORT_NAMES, Settings
 from router.upstream.connecting import connect
-from router.upstream.rest import WebEndpoint
 from router.upstream.web import WebClient
 from router.user_files import UserError
-from statestore.backend import StoreUnavailable
-from statestore.store import MEMBERS, StateStore
 from yarnproto.addresses import Address
 from yarnproto.rpc.framing import ADMIN_PROTOCOL, CLIENT_PROTOCOL
 
@@ -78,7 +69,7 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         web = WebClient(settings.router_user, kerberos, setup.client_tls(settings), settings.plain_http_to_members)
         stack.push_async_callback(web.close)
         connect_rm = partial(connect, kerberos=kerberos, credentials=setup.grpc_to_members(settings))
-        federation = await _open_federation(settings, connect_rm, web, stack)
+        federation = await open_federation(settings, connect_rm, web, stack)
         router = Router(federation)
         metrics = Metrics(router, workers_directory)
         await stack.enter_async_context(_in_background(metrics.keep_sharing()))
@@ -105,52 +96,6 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         await grpc.start(setup.grpc_ports(settings))
         await http.start(bind(settings.http, LISTENERS["http"], shares_ports), tls)
         yield Running(router, settings.rpc, settings.grpc, settings.admin_rpc, settings.http)
-
-
-async def _open_federation(
-    settings: Settings, connect_rm: Connect, web: WebClient, stack: AsyncExitStack
-) -> Federation:
-    options = Options(
-        hold_seconds=settings.hold_seconds,
-        router_user=settings.router_user,
-        access=Access(settings.auth, frozenset(settings.administrators), frozenset(settings.administrator_groups)),
-        limits=settings.limits,
-        policies=policy_catalog(),
-        audit=stack.enter_context(audit_log(settings.audit_log)),
-        cached_homes=settings.cached_homes,
-        sweep_seconds=settings.sweep_seconds,
-        retention_seconds=settings.retention_days * 24 * 3600,
-    )
-    with user_errors(settings.store_url):
-        store = await stack.enter_async_context(store_for(settings.store_url))
-        federation = Federation(store, connect_rm, partial(WebEndpoint, web), options)
-        stack.push_async_callback(federation.close)
-        try:
-            await store.breaker.within_timeout(store.open())
-            if settings.copy_file and not await store.all(MEMBERS) and federation.mirror.load(settings.copy_file):
-                log.warning("the store is empty: restoring the last copy", file=str(settings.copy_file))
-                await federation.refresh()
-            await _register(store, settings)
-            await admin_token.create_if_missing(store, settings.token_file)
-            await federation.refresh()
-        except StoreUnavailable as error:
-            copy = federation.mirror.load(settings.copy_file) if settings.copy_file else None
-            if copy is None:
-                raise
-            log.warning("starting from the last copy of the membership and policy", reason=str(error))
-            federation.apply(copy)
-            store.breaker.trip(str(error))
-    return federation
-
-
-async def _register(store: StateStore, settings: Settings) -> None:
-    for info in settings.sub_cluster:
-        try:
-            stored = await register_if_new(store, info)
-        except ValueError as error:
-            raise UserError(str(error)) from None
-        if stored.client_addresses != info.client_addresses:
-            log.warning("the store's addresses stand", sub_cluster=info.id, addresses=stored.client_addresses)
 
 
 @asynccontextmanager
