@@ -21,6 +21,7 @@ from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
 from router.sandbox.router_process import RouterProcess
 from router.server import running
+from statestore.backend import Premise
 from statestore.records import Home, Phase, Placement, Summary
 from statestore.store import StateStore, Swap
 from yarnproto import pb
@@ -83,7 +84,7 @@ async def _measure(name: str, url: str, sizes: Sequence[int], directory: Path) -
 
         def claim() -> Awaitable[object]:
             home = Home(f"application_1_{next(fresh)}", "only", "n", 1, Phase.ABSENT, _ENDED, Placement("timed"))
-            return store.swap_home(Swap(home.id, None, home, needs_active_member=True))
+            return store.swap_home(Swap(home.id, None, home, Premise()))
 
         for filled, size in zip([0, *sizes], sizes, strict=False):
             await _fill(store, range(filled, size))

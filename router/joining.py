@@ -18,7 +18,8 @@ from router.upstream.rest import WebEndpoint
 from router.upstream.web import WebClient
 from router.user_files import UserError
 from statestore.backend import StoreUnavailable
-from statestore.store import MEMBERS, StateStore
+from statestore.copies import CopyFile
+from statestore.store import StateStore
 
 log = structlog.get_logger()
 
@@ -39,17 +40,15 @@ async def open_federation(settings: Settings, connect_rm: Connect, web: WebClien
         store = await stack.enter_async_context(store_for(settings.store_url))
         federation = Federation(store, connect_rm, partial(WebEndpoint, web), options)
         stack.push_async_callback(federation.close)
+        copy_file = CopyFile(settings.state_dir, settings.store_url)
         try:
             await store.breaker.within_timeout(store.open())
-            if settings.copy_file and not await store.all(MEMBERS) and federation.mirror.load(settings.copy_file):
-                log.warning("the store is empty: restoring the last copy", file=str(settings.copy_file))
-                await federation.refresh()
+            await federation.mirror.compare_with(copy_file)
             await _register(store, settings)
             await admin_token.create_if_missing(store, settings.token_file)
             await federation.refresh()
         except StoreUnavailable as error:
-            copy = federation.mirror.load(settings.copy_file) if settings.copy_file else None
-            if copy is None:
+            if not (copy := federation.mirror.keep_in(copy_file)):
                 raise
             log.warning("starting from the last copy of the membership and policy", reason=str(error))
             federation.apply(copy)

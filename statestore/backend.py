@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol
 
 FORMAT_VERSION = 1
 MEMBER_KIND = "member"
+PULSE_KIND = "pulse"
+# The key in a kind that has one document.
+ONLY = "only"
 
 
 class StoreError(Exception):
@@ -16,7 +19,7 @@ class StoreUnavailable(Exception):
 
 
 class Document(NamedTuple):
-    """Any record but a home. Its version is 1 when it is created, and counts its writes."""
+    """Any record but a home. Its version is 1 when it is created, and grows with each write."""
 
     kind: str
     key: str
@@ -34,14 +37,23 @@ class HomeRow(NamedTuple):
     body: bytes
 
 
+class Premise(NamedTuple):
+    """What a claim relies on. It is checked in the same atomic step as the write."""
+
+    # The member's document must have this incarnation, and the intent "active". None asks nothing of the member.
+    incarnation: str | None = ""
+    # The pulse must have this era, and at least this version. A store with no pulse has these defaults.
+    era: str = ""
+    pulse_version: int = 0
+
+
 class RowSwap(NamedTuple):
     """Puts `new` (None deletes) in place of the row whose nonce is `expected` (None: no row)."""
 
     id: str
     expected: str | None
     new: HomeRow | None
-    # In the same atomic step, the document of `new`'s member must have the intent "active".
-    needs_active_member: bool
+    premise: Premise | None
 
 
 class Backend(Protocol):

@@ -4,6 +4,9 @@ from enum import IntEnum, StrEnum
 
 from msgspec import Struct, field
 
+# Routers' readings of the store's clock differ by less than this.
+_CLOCK_SLACK_SECONDS = 5
+
 
 class Intent(StrEnum):
     """What the operator wants of a member. Nothing that a router observes changes it."""
@@ -50,6 +53,8 @@ class SubClusterInfo(Struct, frozen=True):
     changes: tuple[Change, ...] = ()  # the last few, oldest first
     # Set if it was removed as gone for good: why its unfinished applications have failed.
     stopped: str = ""
+    # New whenever the id may have passed to another cluster. Nothing learned of one incarnation holds for the next.
+    incarnation: str = ""
 
 
 class Phase(IntEnum):
@@ -64,6 +69,11 @@ class Phase(IntEnum):
     @property
     def is_closed(self) -> bool:
         return self >= Phase.ABSENT
+
+    @property
+    def was_accepted(self) -> bool:
+        """From then on, its home never changes."""
+        return self not in (Phase.CLAIMED, Phase.ABSENT)
 
 
 class Summary(Struct, frozen=True, omit_defaults=True):
@@ -114,18 +124,40 @@ class Home(Struct, frozen=True):
     placement: Placement
     # By the store's clock. A record that is written with 0 here gets the present time.
     written_ms: int = 0
+    # Of its sub-cluster, when the record was made.
+    incarnation: str = ""
 
 
 class IssuedIds(Struct, frozen=True):
     """The sequence numbers that routers have taken for application and reservation ids."""
 
-    last: int
+    last: int  # the highest of any recent minute
     # For each recent minute, which is the timestamp of its ids: its first and last number.
     by_minute: dict[int, tuple[int, int]]
+    # The store's era, and the timestamp and number of the first id that was taken in it.
+    era: str = ""
+    first_of_era: tuple[int, int] = (0, 0)
+
+    @property
+    def highest(self) -> tuple[int, int]:
+        """As a timestamp and a number."""
+        return max(((minute, last) for minute, (_, last) in self.by_minute.items()), default=(0, 0))
 
     def includes(self, timestamp: int, sequence: int) -> bool:
         first, last = self.by_minute.get(timestamp, (1, 0))
         return first <= sequence <= last
+
+
+class Pulse(Struct, frozen=True):
+    """Shows routers whether the store has gone back in time. See timeline.py."""
+
+    # The same in every backup of this store.
+    origin: str = ""
+    era: str = ""
+    era_ms: int = 0  # when it began, unless it is the first
+    beat_ms: int = 0
+    # When an operator last said that the store's state is to stand, however old it is.
+    accepted_ms: int = 0
 
 
 class PolicyVersion(Struct, frozen=True):
@@ -197,7 +229,8 @@ class Drill(Struct, frozen=True):
     # The rules and queues that had no other member.
     stranded_names: tuple[str, ...] = ()
 
-    def is_fault_on(self, now_ms: int) -> bool:
-        """It ends by the clock, so that nobody has to be there to end it."""
-        is_on = self.phase == DrillPhase.FAULT and not self.problem
-        return is_on and now_ms < self.fault_ms + self.plan.seconds * 1000
+    def fault_seconds_left(self, now_ms: int) -> float:
+        """It ends by the clock, so that nobody has to be there to end it. A fault from the future is over."""
+        elapsed = (now_ms - self.fault_ms) / 1000
+        is_on = self.phase == DrillPhase.FAULT and not self.problem and elapsed > -_CLOCK_SLACK_SECONDS
+        return self.plan.seconds - max(elapsed, 0) if is_on else 0

@@ -10,10 +10,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from statestore.backend import MEMBER_KIND, Backend, Document, HomeRow, RowSwap, StoreError
+from statestore.backend import MEMBER_KIND, PULSE_KIND, Backend, Document, HomeRow, Premise, RowSwap, StoreError
+from statestore.backend import ONLY as ONLY
 from statestore.batching import Batcher
 from statestore.outages import Breaker
-from statestore.records import Drill, Home, IssuedIds, PolicyVersion, SubClusterInfo
+from statestore.records import Drill, Home, IssuedIds, PolicyVersion, Pulse, SubClusterInfo
 
 Record = TypeVar("Record")
 
@@ -29,8 +30,7 @@ class Swap(NamedTuple):
     id: str
     expected: str | None
     new: Home | None
-    # In the same atomic step, the intent of `new`'s member must be active.
-    needs_active_member: bool = False
+    premise: Premise | None = None
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,8 @@ class Kind(Generic[Record]):
 class _Lease(msgspec.Struct, frozen=True):
     holder: str
     expires_ms: int
+    taken_ms: int = 0
 
-
-# The key in a kind that has one document.
-ONLY = "only"
 
 MEMBERS = Kind(MEMBER_KIND, SubClusterInfo)
 ISSUED_IDS = Kind("issued-ids", IssuedIds)
@@ -65,6 +63,9 @@ POLICY_HISTORY = Kind("policy-history", PolicyVersion)
 ADMIN_TOKEN = Kind("admin-token", str)  # its digest
 DRILL = Kind("drill", Drill)  # the latest
 DRILL_HISTORY = Kind("drill-history", Drill)
+PULSE = Kind(PULSE_KIND, Pulse)
+# The members whose RMs gave out ids with the same timestamp, by that timestamp.
+SHARED_TIMESTAMPS = Kind("shared-timestamps", dict[int, tuple[str, ...]])
 LEASES = Kind("lease", _Lease)
 
 
@@ -117,7 +118,7 @@ class StateStore:
 
     async def _swap_homes(self, swaps: Sequence[Swap]) -> list[Home | None]:
         now_ms, rows = self.now_ms(), []
-        for home_id, expected, new, needs_active_member in swaps:
+        for home_id, expected, new, premise in swaps:
             if len(home_id) > _MAX_ID_LENGTH:
                 raise StoreError(f"an id may have {_MAX_ID_LENGTH} characters")
             row = None
@@ -126,7 +127,7 @@ class StateStore:
                 row = HomeRow(
                     home.nonce, home.sub_cluster, home.phase.is_closed, home.written_ms, msgspec.json.encode(home)
                 )
-            rows.append(RowSwap(home_id, expected, row, needs_active_member))
+            rows.append(RowSwap(home_id, expected, row, premise))
         return [
             None if body is None else _decode_home(body) for body in await self._call(self.backend.swap_homes, rows)
         ]
@@ -162,7 +163,9 @@ class StateStore:
             new = change(old)
             if new == old:
                 return new
-            if await self.put(Document(kind.name, key, version + 1, msgspec.json.encode(new)), version):
+            # The time as a version shows which of two writes came later, even if the store lost the first.
+            new_version = max(version + 1, self.now_ms()) if document else 1
+            if await self.put(Document(kind.name, key, new_version, msgspec.json.encode(new)), version):
                 return new
 
     async def remove(self, kind: Kind[Record], key: str) -> bool:
@@ -175,11 +178,12 @@ class StateStore:
     async def hold_lease(self, name: str, holder: str, seconds: float) -> bool:
         """Takes or extends a lease, unless another holder's still runs by the store's clock."""
         await self.read([])
-        now_ms = self.now_ms()
+        now_ms, span_ms = self.now_ms(), int(seconds * 1000)
 
         def take(lease: _Lease | None) -> _Lease:
-            if lease is not None and lease.holder != holder and lease.expires_ms > now_ms:
+            # One from the far future shows that the clock has stepped back.
+            if lease is not None and lease.holder != holder and lease.taken_ms - span_ms < now_ms < lease.expires_ms:
                 return lease
-            return _Lease(holder, now_ms + int(seconds * 1000))
+            return _Lease(holder, now_ms + span_ms, now_ms)
 
         return (await self.update(LEASES, name, take)).holder == holder

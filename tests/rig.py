@@ -31,6 +31,7 @@ class Rig(AsyncExitStack):
         self.rms = {}
         self.members = {}
         self.server = None
+        self._routers = AsyncExitStack()
 
     async def add(self, name, **options):
         rm = self.rms[name] = await self.enter_async_context(SimulatedRM(SimulatedCluster(name, **options)))
@@ -60,7 +61,9 @@ class Rig(AsyncExitStack):
             "sweep_seconds": 3600,
             **overrides,
         }
-        server = await self.enter_async_context(running(settings.load(**chosen)))
+        router = await self.enter_async_context(AsyncExitStack())
+        self._routers.push_async_callback(router.aclose)
+        server = await router.enter_async_context(running(settings.load(**chosen)))
         if self.server is None:
             self.server, self.client = server, self.driver(server.rpc)
             self.federation = server.router.federation
@@ -90,6 +93,14 @@ class Rig(AsyncExitStack):
         request, response = GetMessageClass(described.input_type)(**fields), GetMessageClass(described.output_type)
         with YarnClient(str(self.server.grpc), "olga", 0, admin_token.read(self.directory / "admin-token")) as client:
             return await asyncio.to_thread(client.call, method, request, response)
+
+    async def restart_router(self, **overrides):
+        await self.stop_routers()
+        return await self.start_router(**overrides)
+
+    async def stop_routers(self):
+        await self._routers.aclose()
+        self.server = None
 
     async def set_policy(self, text, version=1):
         await self.store.update(POLICY, ONLY, lambda _: PolicyVersion(version, text, "test", 0, ""))

@@ -46,6 +46,15 @@ def is_reservation(text: str) -> bool:
     return _RESERVATION.fullmatch(text) is not None
 
 
+def timestamp_of(text: str) -> int:
+    """Of a valid application or reservation id."""
+    return int(text.split("_")[1])
+
+
+def sequence_of(text: str) -> int:
+    return int(text.split("_")[2])
+
+
 def canonical(text: str) -> str:
     """An application or reservation id as records are keyed. Raises ValueError."""
     return (

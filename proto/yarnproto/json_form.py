@@ -7,7 +7,15 @@ from google.protobuf.message import Message
 
 
 def to_dict(message: Message) -> dict[str, Any]:
-    return {field.name: _plain(getattr(message, field.name)) for field in message.DESCRIPTOR.fields}
+    """An optional number that is not set is null."""
+    return {
+        field.name: None if _is_unknown(message, field) else _plain(getattr(message, field.name))
+        for field in message.DESCRIPTOR.fields
+    }
+
+
+def _is_unknown(message: Message, field: Any) -> bool:
+    return field.has_presence and not field.message_type and not message.HasField(field.name)
 
 
 def _plain(value: Any) -> Any:

@@ -29,7 +29,11 @@ async def start_canary(routes: Routes, call: Call) -> api.HomeQuery:
     context.MergeFrom(
         canaries.canary("yarn-router-doctor", call.message.queue or "default", canaries.SPARE_LIFE_SECONDS)
     )
-    call.key = await hold(call, routes.federation.random, partial(canaries.submit_to, routes, member, context))
+    call.key = await hold(call, routes.federation.random, partial(canaries.enrol, routes, member, context))
+    try:
+        await hold(call, routes.federation.random, partial(canaries.submit_to, routes.federation, member, context))
+    finally:
+        call.in_doubt = True  # After a "try later" the caller would start another.
     return api.HomeQuery(id=call.key)
 
 
@@ -37,7 +41,7 @@ async def check_canary(routes: Routes, call: Call) -> api.Diagnosis.Finding:
     federation, home = routes.federation, await routes.homes.get(ids.canonical(call.message.id))
     if home is None or home.summary.user != federation.router_caller.short_name:
         raise refused(f"{call.message.id} is no canary.")
-    member, inquiry = await federation.member(home.sub_cluster), application_inquiry(home.id)
+    member, inquiry = await federation.home_of(home), application_inquiry(home.id)
     ask = partial(ask_one, member, inquiry.method, federation.router_caller, inquiry.request, call.deadline)
     answer = await hold(call, federation.random, ask)
     report = pb.GetApplicationReportResponseProto.FromString(answer).application_report

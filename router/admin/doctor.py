@@ -173,7 +173,9 @@ async def _view_rights(federation: Federation, member: Member) -> Finding:
         rights = pb.GetQueueUserAclsInfoResponseProto.FromString(answer).queueUserAcls
         if any(each.queueName == "root" and pb.QACL_ADMINISTER_QUEUE in each.userAcls for each in rights):
             return _ok(member.id, f"{caller.short_name} may see all its applications.")
-    text = f"{caller.short_name} does not administer its root queue, so sweeps and drains may miss applications."
+    text = (
+        f"{caller.short_name} does not administer its root queue, so its lists may hide applications from the router."
+    )
     return _warning(member.id, text, f"Add {caller.short_name} to the root queue's acl_administer_queue.")
 
 

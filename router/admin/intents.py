@@ -1,5 +1,6 @@
 """Cordoning, draining and removing members."""
 
+import asyncio
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -23,6 +24,9 @@ from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2 as api
 
 _MOST_LISTED = 1000
+# Kept of a call's time, for saying what it has changed.
+_ANSWERING_SECONDS = 0.2
+_ROOT = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
 _UNFINISHED = pb.GetApplicationsRequestProto(application_states=states.UNFINISHED).SerializeToString()
 
 
@@ -57,18 +61,18 @@ async def record_intent(federation: Federation, call: Call, member: Member, inte
 async def _remove(routes: Routes, call: Call, member: Member) -> int:
     """Gives the number of applications that it declared failed."""
     federation, stopped = routes.federation, ""
-    if member.info.intent == Intent.ACTIVE:
-        # A claim checks the intent in the same atomic step, so none can slip in after this.
-        await record_intent(federation, call, member, Intent.CORDONED)
-    seen = member.info
     if call.message.confirm_stopped:
+        seen = member.info
         await _refuse_if_answering(federation, member)
         stopped = f"Sub-cluster {member.id} is gone for good, and was removed by {summaries.text(call.caller.user)}."
         stopped = f"{stopped} {summaries.text(call.message.reason)}".rstrip()
-    elif not member.is_removed and (work := await _work(routes, call, member)):
-        raise refused(
-            f"Sub-cluster {member.id} still has {len(work)} unfinished, such as {work[0].id}. Drain it first."
-        )
+    else:
+        if member.info.intent == Intent.ACTIVE:
+            # A claim checks the intent in the same atomic step, so none can slip in after this.
+            await record_intent(federation, call, member, Intent.CORDONED)
+        seen = member.info
+        if not member.is_removed:
+            await _refuse_unless_empty(routes, call, member)
 
     def remove(info: SubClusterInfo) -> SubClusterInfo:
         if info.changes != seen.changes:
@@ -77,6 +81,17 @@ async def _remove(routes: Routes, call: Call, member: Member) -> int:
 
     await revise(federation, call, member, "removed as stopped" if stopped else "removed", remove)
     return await routes.homes.declare_all_failed(member)
+
+
+async def _refuse_unless_empty(routes: Routes, call: Call, member: Member) -> None:
+    stays = f"It is now {member.info.intent}, and takes no new jobs until `subcluster uncordon {member.id}`."
+    try:
+        work = await _work(routes, call, member)
+    except HadoopError as error:
+        raise HadoopError(error.class_name, f"{error.message}. {stays}") from None
+    if work.total:
+        example = f", such as {work.homes[0].id}" if work.homes else ", which its RM hides from the router's user"
+        raise refused(f"Sub-cluster {member.id} still has {work.total} unfinished{example}. Drain it first. {stays}")
 
 
 async def _refuse_if_answering(federation: Federation, member: Member) -> None:
@@ -90,16 +105,21 @@ async def _refuse_if_answering(federation: Federation, member: Member) -> None:
         raise refused(f"An RM of {member.id} still answers at {found[-1]}. Drain it, or stop it first.")
 
 
-async def _work(routes: Routes, call: Call, member: Member) -> list[api.Home]:
+async def _work(routes: Routes, call: Call, member: Member) -> api.Homes:
     """Open claims and reservations, and whatever the RM itself lists, wherever that has its home."""
     federation = routes.federation
     try:
-        await Sweeper(routes).sweep_member(member)
-        # A submit in flight has a record before the RM lists it, so the records are read first.
-        homes = await federation.store.list_homes(member.id, closed=False)
-        listed = await ask_one(member, "getApplications", federation.router_caller, _UNFINISHED, call.deadline)
-    except (Unavailable, HadoopError) as error:
-        raise HadoopError(errors.STANDBY, f"Try again later: {member.id} cannot say what runs there: {error}") from None
+        async with asyncio.timeout_at(call.deadline - _ANSWERING_SECONDS):
+            await Sweeper(routes).sweep_member(member)
+            # A submit in flight has a record before the RM lists it, so the records are read first.
+            homes = await federation.store.list_homes(member.id, closed=False)
+            listed = await ask_one(member, "getApplications", federation.router_caller, _UNFINISHED, call.deadline)
+            root = await ask_one(member, "getQueueInfo", federation.router_caller, _ROOT, call.deadline)
+    except (Unavailable, HadoopError, TimeoutError) as error:
+        reason = str(error) or "no reply in time"
+        raise HadoopError(
+            errors.STANDBY, f"Try again later: {member.id} cannot say what runs there: {reason}"
+        ) from None
     work = {home.id: describe_home(home) for home in homes}
     for report in pb.GetApplicationsResponseProto.FromString(listed).applications:
         home_id, found = ids.application_text(report.applicationId), summaries.of_report(report)
@@ -112,9 +132,11 @@ async def _work(routes: Routes, call: Call, member: Member) -> list[api.Home]:
             name=found.name,
             start_ms=found.start_ms,
         )
-    return sorted(work.values(), key=lambda home: home.start_ms)
+    # An RM may filter its lists by user, but not its queues' counts.
+    counts = pb.GetQueueInfoResponseProto.FromString(root).queueInfo.queueStatistics
+    total = max(len(work), max(counts.numAppsPending, 0) + max(counts.numAppsRunning, 0))
+    return api.Homes(homes=sorted(work.values(), key=lambda home: home.start_ms)[:_MOST_LISTED], total=total)
 
 
 async def list_work(routes: Routes, call: Call) -> api.Homes:
-    work = await _work(routes, call, await named(routes.federation, call, call.message.id))
-    return api.Homes(homes=work[:_MOST_LISTED], total=len(work))
+    return await _work(routes, call, await named(routes.federation, call, call.message.id))

@@ -36,9 +36,12 @@ def health_of(member: Member) -> api.SubCluster.Health:
         status = "no nodes"
     elif member.recovery.ramp < 1:
         status, detail = "warming up", f"at {member.recovery.ramp:.0%} of its share"
+    detail = detail or (f"in a drill: {member.drill.kind}" if member.drill else "")
+    if not member.is_load_known:
+        return api.SubCluster.Health(status=status, detail=detail, active_address=member.active.address)
     return api.SubCluster.Health(
         status=status,
-        detail=detail or (f"in a drill: {member.drill.kind}" if member.drill else ""),
+        detail=detail,
         active_address=member.active.address,
         nodes=member.active_nodes,
         memory_mb=member.total_memory,
@@ -97,6 +100,11 @@ def _merged(old: SubClusterInfo, given: SubClusterInfo) -> SubClusterInfo:
     return registry.checked(replace(old, labels=old.labels | given.labels, **addresses))
 
 
+def _vacated(info: SubClusterInfo, incarnation: str) -> SubClusterInfo:
+    """For an id that passes to what may be another cluster."""
+    return replace(info, scheduler_addresses=(), admin_addresses=(), web_addresses=(), incarnation=incarnation)
+
+
 async def _refuse_twin(federation: Federation, info: SubClusterInfo) -> list[Member]:
     """Gives the member itself if these addresses lead to the RM that it has now."""
     registry.refuse_shared_address(info, (member.info for member in federation.members))
@@ -108,18 +116,26 @@ async def _refuse_twin(federation: Federation, info: SubClusterInfo) -> list[Mem
 
 
 async def _is_same_cluster(federation: Federation, member: Member, new: SubClusterInfo) -> bool:
-    """Another RM would say "not found" of all that runs on the old one."""
+    """Whether that is proven."""
     if await _refuse_twin(federation, new):
         return True
     if member.silence is None:
         return False
     homes = await federation.store.list_homes(member.id, closed=False)
-    return not homes or await identity.has_any(federation, new.client_addresses, [home.id for home in homes])
+    homes += await federation.store.list_homes(member.id, closed=True, limit=identity.APPLICATIONS_TO_TRY)
+    return await identity.has_any(federation, new.client_addresses, homes)
+
+
+async def _is_vacant(federation: Federation, member: Member) -> bool:
+    """Otherwise another RM would say "not found" of what runs on the old one."""
+    return member.silence is not None and not await federation.store.list_homes(member.id, closed=False, limit=1)
 
 
 async def add_sub_cluster(routes: Routes, call: Call) -> api.SubCluster:
     federation, intent = routes.federation, Intent.ACTIVE if call.message.activate else Intent.CORDONED
-    info = registry.checked(replace(_given(call.message.sub_cluster), intent=intent))
+    info = registry.checked(
+        replace(_given(call.message.sub_cluster), intent=intent, incarnation=federation.new_nonce())
+    )
     call.member_id = info.id
     taken = refused(f"Sub-cluster {info.id} is already a member. Use `subcluster update` to change it.")
     await federation.refresh()
@@ -151,21 +167,21 @@ async def update_sub_cluster(routes: Routes, call: Call) -> api.MemberChanged:
         if name not in member.info.labels:
             raise refused(f"Sub-cluster {member.id} has no label {name!r}{suggestion(name, member.info.labels)}.")
 
-    is_switch = False
+    incarnation = ""
 
     def change(old: SubClusterInfo) -> SubClusterInfo:
-        if is_switch:
-            old = replace(old, scheduler_addresses=(), admin_addresses=(), web_addresses=())
+        if incarnation:
+            old = _vacated(old, incarnation)
         kept = {name: value for name, value in old.labels.items() if name not in request.remove_labels}
         return _merged(replace(old, labels=kept), given)
 
     new = change(member.info)
     if new.client_addresses != member.info.client_addresses and not await _is_same_cluster(federation, member, new):
-        if not request.force:
+        if not request.force and not await _is_vacant(federation, member):
             raise refused(
                 f"That is not known to be the RM of {member.id}, but may be another RM. Use --force to switch."
             )
-        is_switch = True
+        incarnation = federation.new_nonce()
         new = change(member.info)
     impact = impact_of(federation, member, new)
     if not request.dry_run:
@@ -173,7 +189,7 @@ async def update_sub_cluster(routes: Routes, call: Call) -> api.MemberChanged:
             refuse_stranding(impact)
         fields = [name for name in (*_ADDRESS_FIELDS, "labels") if getattr(new, name) != getattr(member.info, name)]
         await revise(federation, call, member, f"changed {', '.join(fields).replace('_', ' ')}", change)
-    return api.MemberChanged(sub_cluster=describe(member), stranded=impact)
+    return api.MemberChanged(sub_cluster=describe(federation.by_id[member.id]), stranded=impact)
 
 
 async def get_sub_cluster(routes: Routes, call: Call) -> api.SubCluster:
@@ -204,15 +220,21 @@ async def register_sub_cluster(routes: Routes, call: Call) -> api.SubCluster:
         united = {name: (*getattr(member.info, name), *getattr(given, name)) for name in _ADDRESS_FIELDS}
         is_new = not set(given.client_addresses) <= set(member.info.client_addresses)
         if is_new and not await _is_same_cluster(federation, member, given):
-            raise refused(f"That is not known to be the RM of {member.id}. An operator can use `subcluster update`.")
-        given = replace(given, **united)
+            if not await _is_vacant(federation, member):
+                raise refused(
+                    f"That is not known to be the RM of {member.id}. An operator can use `subcluster update`."
+                )
+            given = replace(given, incarnation=federation.new_nonce())
+        else:
+            given = replace(given, **united)
     else:
         with suppress(identity.NoAnswer):  # An RM may register while it is starting.
             await _refuse_twin(federation, given)
     note = _note(federation, call, "registered itself")
 
     def register(stored: SubClusterInfo | None) -> SubClusterInfo:
-        info = _merged(stored or given, given)
+        info = stored or given
+        info = _merged(_vacated(info, given.incarnation) if given.incarnation else info, given)
         return replace(
             info if info == stored else registry.with_change(info, note),
             state=state,

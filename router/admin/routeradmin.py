@@ -131,7 +131,7 @@ async def delete_application(routes: Routes, call: Call) -> hadoop.DeleteFederat
     if home is None:
         raise refused(f"The router has no record of {call.key}.")
     # Without its record, a repeated submit could start it again in another sub-cluster.
-    if may_be_trusted(int(call.key.split("_")[1]), routes.federation.store.now_ms()):
+    if may_be_trusted(call.key, routes.federation.store.now_ms()):
         raise refused(f"{call.key} is less than an hour old, so a client may still send it again.")
     if not home.phase.is_closed or await routes.federation.store.swap_home(Swap(home.id, home.nonce, None)):
         raise refused(f"{call.key} has not been seen to end. Kill it first.")

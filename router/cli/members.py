@@ -136,14 +136,17 @@ def list_members(
 
 def _overview(member: "api.SubCluster") -> dict[str, object]:
     health = member.health
-    return {
-        "id": member.id,
-        "intent": member.intent if member.state == "SC_RUNNING" else f"{member.intent} ({member.state})",
-        "health": health.status,
+    figures = {
         "nodes": health.nodes,
         "memory": f"{health.used_memory_mb / 1024:,.0f} of {health.memory_mb / 1024:,.0f} GiB",
         "running": health.running,
         "pending": health.pending,
+    }
+    return {
+        "id": member.id,
+        "intent": member.intent if member.state == "SC_RUNNING" else f"{member.intent} ({member.state})",
+        "health": health.status,
+        **(figures if health.HasField("running") else dict.fromkeys(figures, "unknown")),
         "rm": health.active_address,
         "labels": " ".join(f"{name}={value}" for name, value in sorted(member.labels.items())),
     }
@@ -249,7 +252,10 @@ def drain(
         while (work := work_left()).total:
             if work.total != shown:
                 shown = work.total
-                print(f"{shown} left; the oldest is {work.homes[0].id}", file=sys.stderr, flush=True)
+                which = (
+                    f"the oldest is {work.homes[0].id}" if work.homes else "its RM hides them from the router's user"
+                )
+                print(f"{shown} left; {which}", file=sys.stderr, flush=True)
             if (left := give_up - time.monotonic()) <= 0:
                 rows = (
                     (each.id, output.moment(each.start_ms), each.user, each.queue, each.name) for each in work.homes

@@ -4,6 +4,8 @@
 2. Only the inserter moves or deletes a claim: while it has provably sent nothing, and by
    compare-and-set, so not after anyone else has touched the record.
 3. Whoever finds a record bumps it, which takes that right from the inserter, and sends only there.
+4. A record, or the lack of one, is believed only for an id of the store's present era. For any other id, all members
+   are asked first. A claim fails if the era has ended.
 
 Loosening any of them lets an application run twice.
 """
@@ -16,10 +18,12 @@ from msgspec.structs import replace
 
 from router.core.calls import Call, NoReply, NotSent, Unavailable
 from router.core.federation import Federation
+from router.core.finding import Finder
 from router.core.holding import hold
 from router.core.homes import Homes
 from router.core.members import Member
 from router.core.searching import Inquiry
+from statestore.backend import Premise
 from statestore.records import Home, Intent, Phase, Placement, Summary
 from statestore.store import Swap
 from yarnproto import errors, ids
@@ -47,11 +51,16 @@ class Submission:
 class Sender:
     """Carries one submit call to its end."""
 
-    def __init__(self, federation: Federation, homes: Homes, call: Call, submission: Submission) -> None:
+    def __init__(
+        self, federation: Federation, homes: Homes, finder: Finder, call: Call, submission: Submission
+    ) -> None:
         self._federation = federation
         self._homes = homes
+        self._finder = finder
         self._call = call
         self._submission = submission
+        self._era: str | None = None  # in which rule 4 was applied
+        self._unused_record: Home | None = None  # another user's, for a job that never ran
         self._unsent_claim: Home | None = None  # our own insert, while rule 2 lets us move it
         self._claim_under_way: Home | None = None
         self._fixed_home: Home | None = None
@@ -66,10 +75,16 @@ class Sender:
                 self._federation.in_background(self._release(claim))
 
     async def _attempt(self) -> bytes:
+        if (era := await self._federation.era()) != self._era:
+            await self._finder.recover(self._call, self._submission.id, self._submission.inquiry)
+            self._era, self._fixed_home = era, None
         while self._fixed_home is None:
             home, is_ours = await self._claim()
             if not is_ours:
                 self._unsent_claim = None
+                if home.summary.user != self._submission.summary.user:
+                    self._unused_record = await self._if_unused(home)
+                    continue
                 home = await self._join(home)
                 if home.phase != Phase.CLAIMED:
                     return await self._confirm(home)
@@ -80,6 +95,8 @@ class Sender:
                 return await self._send(home, wait=False)
             except NotSent:
                 self._unsent_claim = home
+                if self._federation.timeline.pulse.era != self._era:
+                    raise
                 self._passed_over.add(home.sub_cluster)
             except NoReply:
                 self._fixed_home = home
@@ -91,7 +108,7 @@ class Sender:
 
     async def _claim(self) -> tuple[Home, bool]:
         """The record now in place, and whether this very write put it there."""
-        submission, old = self._submission, self._unsent_claim
+        submission, old, self._unused_record = self._submission, self._unsent_claim or self._unused_record, None
         try:
             member, placement = submission.place(self._passed_over, None)
         except (Unavailable, HadoopError):
@@ -102,14 +119,31 @@ class Sender:
             raise
         nonce, version = self._federation.new_nonce(), old.version + 1 if old else 1
         claim = Home(submission.id, member.id, nonce, version, Phase.CLAIMED, submission.summary, placement)
-        self._claim_under_way = claim
-        home = await self._swap(Swap(claim.id, old.nonce if old else None, claim, needs_active_member=True))
+        claim = self._claim_under_way = replace(claim, incarnation=member.info.incarnation)
+        home = await self._swap(Swap(claim.id, old.nonce if old else None, claim, self._premise(member)))
         self._claim_under_way = None
         if home is None or (old and home.nonce == old.nonce):
-            self._unsent_claim = home
-            await self._federation.refresh()
-            raise Unavailable(f"sub-cluster {member.id} has just stopped taking new work")
+            self._unsent_claim = self._unsent_claim and home
+            await self._catch_up(member)
         return home, home.nonce == nonce
+
+    def _premise(self, member: Member | None) -> Premise:
+        return Premise(member.info.incarnation if member else None, self._era or "", self._federation.timeline.version)
+
+    async def _catch_up(self, member: Member) -> NoReturn:
+        """After a write whose premise did not hold."""
+        await self._federation.refresh()
+        raise Unavailable(f"sub-cluster {member.id} has just stopped taking new work, or the state store has changed")
+
+    async def _if_unused(self, home: Home) -> Home:
+        """A job that never reached an RM keeps its id from nobody. Otherwise anyone could spoil the next ids."""
+        member = await self._federation.home_of(home)
+        is_worth_asking = home.phase == Phase.CLAIMED or member.silence is None
+        if home.phase.was_accepted or (is_worth_asking and await self._is_at(home)):
+            self._refuse("belongs to another user")
+        if self._homes.may_be_in_flight(home):
+            raise Unavailable(f"another user is submitting {home.id}")
+        return home
 
     async def _join(self, home: Home) -> Home:
         """Rule 3. A record that is past the claim needs no bump, because nobody can move it."""
@@ -117,16 +151,20 @@ class Sender:
             home = await self._homes.get(home.id) or home
         while True:
             if home.summary.user != self._submission.summary.user:
-                self._refuse("belongs to another user")
-            if home.phase not in (Phase.CLAIMED, Phase.ABSENT):
+                raise Unavailable(f"another user has just submitted {home.id}")
+            if home.phase.was_accepted:
                 return home
-            bumped = replace(home, version=home.version + 1, phase=Phase.CLAIMED)
+            member = await self._federation.home_of(home)
+            if home.phase == Phase.CLAIMED and home.incarnation != member.info.incarnation:
+                self._refuse(f"may have reached the cluster that was {member.id} before")
+            bumped = replace(home, version=home.version + 1, phase=Phase.CLAIMED, incarnation=member.info.incarnation)
             summary = self._submission.summary
             is_other_job = home.placement.rule and replace(home.summary, start_ms=summary.start_ms) != summary
             if home.phase == Phase.ABSENT or is_other_job:
-                bumped = replace(bumped, summary=summary, placement=await self._place_at(home))
+                bumped = replace(bumped, summary=summary, placement=self._place_at(member))
             # Reopening a closed record is new work, which a member that is being drained must not get.
-            swap = self._homes.rewrite(home, bumped)._replace(needs_active_member=home.phase == Phase.ABSENT)
+            premise = self._premise(member if home.phase == Phase.ABSENT else None)
+            swap = self._homes.rewrite(home, bumped)._replace(premise=premise)
             current = await self._swap(swap)
             if current is None:
                 raise Unavailable("an earlier submit of this id has just given up")
@@ -134,13 +172,11 @@ class Sender:
                 self._is_only_sender = home.phase == Phase.ABSENT
                 return current
             if current.nonce == home.nonce:
-                await self._federation.refresh()
-                raise Unavailable(f"sub-cluster {home.sub_cluster} has just stopped taking new work")
+                await self._catch_up(member)
             home = current
 
-    async def _place_at(self, home: Home) -> Placement:
+    def _place_at(self, member: Member) -> Placement:
         """An id keeps its home, but is no way around the policy for another job."""
-        member = await self._federation.member(home.sub_cluster)
         if member.info.intent != Intent.ACTIVE:
             self._refuse(f"is bound to sub-cluster {member.id}, which takes no new work")
         try:
@@ -176,25 +212,33 @@ class Sender:
             raise
 
     async def _send(self, home: Home, wait: bool) -> bytes:
-        member = await self._federation.member(home.sub_cluster)
+        member = await self._federation.home_of(home)
         if not wait and member.silence is not None:
             raise NotSent(member.silence)
+        if wait:
+            await member.until_answering(self._call)
+        if self._federation.timeline.pulse.era != self._era or member.info.incarnation != home.incarnation:
+            raise NotSent("the state store has changed since the claim was made")
         answer = await member.forward(self._call, self._submission.request_for(member))
         self._federation.tallies.placements[member.id, home.placement.policy] += 1
         if not ids.is_reservation(home.id):
-            self._homes.remember(home.id, member)
+            self._homes.remember(home.id, member, home)
         return answer
 
     async def _is_at(self, home: Home) -> bool:
-        member = await self._federation.member(home.sub_cluster)
+        member = await self._federation.home_of(home)
         if member.is_removed:
             return False
         await member.until_answering(self._call)
         return await self._submission.inquiry().ask(member, self._call.caller, self._call.deadline) is not None
 
     async def _swap(self, swap: Swap) -> Home | None:
+        async def write() -> Home | None:
+            await self._federation.era()  # An outage must have ended the era before the premise is checked.
+            return await self._federation.store.swap_home(swap)
+
         # The very same write is repeated until its outcome is known, which its nonce then shows.
-        return await hold(self._call, self._federation.random, lambda: self._federation.store.swap_home(swap))
+        return await hold(self._call, self._federation.random, write)
 
     async def _release(self, claim: Home) -> None:
         await self._federation.store.swap_home(Swap(claim.id, claim.nonce, None))

@@ -23,6 +23,8 @@ class Facts(Struct, frozen=True, dict=True):
     scheduler_addresses: tuple[str, ...] = ()
     admin_addresses: tuple[str, ...] = ()
     web_addresses: tuple[str, ...] = ()
+    # Of the member, when these were learned.
+    incarnation: str = ""
 
     @property
     def known(self) -> bool:

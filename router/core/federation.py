@@ -20,11 +20,15 @@ from router.core.tallies import Tallies
 from statestore.backend import Document, StoreUnavailable
 from statestore.batching import Batcher
 from statestore.mirror import Mirror
-from statestore.records import Drill, IssuedIds
-from statestore.store import ADMIN_TOKEN, DRILL, ISSUED_IDS, MEMBERS, ONLY, POLICY, StateStore
+from statestore.records import Drill, DrillPlan, Home, Intent, IssuedIds, SubClusterInfo
+from statestore.store import ADMIN_TOKEN, DRILL, ISSUED_IDS, MEMBERS, ONLY, POLICY, SHARED_TIMESTAMPS, StateStore
+from statestore.timeline import Timeline
 from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
+
+# What operators have decided. Each router keeps a copy, with which it repairs a store that has gone back in time.
+KEPT_KINDS = [kind.name for kind in (MEMBERS, POLICY, ADMIN_TOKEN, DRILL)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Options:
     audit: Callable[[dict[str, object]], object] | None = None
     wall_clock: Callable[[], float] = time.time
     random: Random = field(default_factory=Random)
+    # False for a command that only borrows the core. It then writes no pulse and repairs nothing.
+    tends_store: bool = True
 
 
 class Federation:
@@ -53,21 +59,25 @@ class Federation:
         self.random = options.random
         self.router_caller = Caller(options.router_user, is_router=True)
         self.now = asyncio.get_running_loop().time
-        self.issued_ids: dict[str, IssuedIds] = {}
+        self.issued_ids = IssuedIds(0, {})
+        # The timestamp and number of the highest id that any router was seen to take, whatever the store says now.
+        self.highest_id = (0, 0)
+        self.shared_timestamps: dict[int, tuple[str, ...]] = {}
+        self.on_new_shared_timestamp: Callable[[], None] = lambda: None
         # All but the removed ones, in order of id.
         self.members: list[Member] = []
         self.by_id: dict[str, Member] = {}
         self.policy = PolicyInForce(options.policies)
         self.access = options.access
         self.drill: Drill | None = None
+        self._fault_end = (0, 0.0)  # a drill's `fault_ms`, and when its fault ends by this router's own clock
         self.is_closing = False
         self.connect = connect
         self._connect_web = connect_web
         self.tallies = Tallies()
         store.breaker.on_timed = self.tallies.note_store_time
-        self.mirror = Mirror(
-            store, kept=[MEMBERS.name, POLICY.name, ADMIN_TOKEN.name], also=[ISSUED_IDS.name, DRILL.name]
-        )
+        self.timeline = Timeline(store, self.new_nonce)
+        self.mirror = Mirror(store, self.timeline, KEPT_KINDS, also=[ISSUED_IDS.name, SHARED_TIMESTAMPS.name])
         self._refreshes: Batcher[None, None] = Batcher(self._read_store)
         self._background: set[asyncio.Task[None]] = set()
 
@@ -76,36 +86,64 @@ class Federation:
         await self._refreshes.submit(None)
 
     async def _read_store(self, waiters: Sequence[None]) -> Sequence[None]:
-        self.apply(await self.mirror.refresh())
+        self.apply(await (self.mirror.refresh() if self.options.tends_store else self.store.read(self.mirror.kinds)))
         return waiters
+
+    async def era(self) -> str:
+        """The store's. An outage ends one, so this reads the store if there has just been an outage."""
+        if self.timeline.is_behind:
+            await self.refresh()
+        return self.timeline.pulse.era
 
     def apply(self, documents: list[Document]) -> None:
         self.policy.follow(POLICY.select(documents).get(ONLY))
         self.access.token_digest = ADMIN_TOKEN.select(documents).get(ONLY, "")
-        self.issued_ids = ISSUED_IDS.select(documents)
-        for member_id, info in MEMBERS.select(documents).items():
-            if member_id in self.by_id:
-                self.by_id[member_id].update(info)
-            else:
-                member = self.by_id[member_id] = Member(info, self.connect)
-                member.web = self._connect_web(member)
-        self.members = [member for _, member in sorted(self.by_id.items()) if not member.is_removed]
+        self.note_issued(ISSUED_IDS.select(documents).get(ONLY, IssuedIds(0, {})))
+        if (shared := SHARED_TIMESTAMPS.select(documents).get(ONLY, {})) != self.shared_timestamps:
+            self.shared_timestamps = shared
+            self.on_new_shared_timestamp()
+        self._follow_members(MEMBERS.select(documents))
         self.drill = DRILL.select(documents).get(ONLY)
         self.follow_drill()
 
+    def note_issued(self, issued: IssuedIds) -> None:
+        self.issued_ids, self.highest_id = issued, max(self.highest_id, issued.highest)
+
+    def _follow_members(self, stored: dict[str, SubClusterInfo]) -> None:
+        for member in list(self.by_id.values()):
+            info = stored.get(member.id)
+            is_back = info is not None and member.is_removed and info.intent != Intent.REMOVED
+            if info is None or is_back or info.incarnation != member.info.incarnation:
+                self.by_id.pop(member.id).retire()
+            else:
+                member.update(info)
+        for member_id, info in stored.items():
+            if member_id not in self.by_id:
+                member = self.by_id[member_id] = Member(info, self.connect)
+                member.web = self._connect_web(member)
+        self.members = [member for _, member in sorted(self.by_id.items()) if not member.is_removed]
+
+    def fault_of(self, drill: Drill | None) -> DrillPlan | None:
+        """While it is on. It needs no store and outlasts no step of the store's clock, so it ends on time."""
+        if drill is None or (seconds_left := drill.fault_seconds_left(self.store.now_ms())) <= 0:
+            return None
+        if self._fault_end[0] != drill.fault_ms:
+            self._fault_end = drill.fault_ms, self.now() + seconds_left
+        return drill.plan if self.now() < self._fault_end[1] else None
+
     def follow_drill(self) -> None:
-        """Needs no store, so that a fault ends on time whatever is down."""
-        plan = self.drill.plan if self.drill and self.drill.is_fault_on(self.store.now_ms()) else None
+        plan = self.fault_of(self.drill)
         for member in self.members:
             member.drill = plan if plan and plan.sub_cluster == member.id else None
 
-    async def member(self, member_id: str) -> Member:
-        """A record may name a member that another router has only just added."""
-        if member_id not in self.by_id:
+    async def home_of(self, home: Home) -> Member:
+        """A record may be newer than this router's view of its member."""
+        member = self.by_id.get(home.sub_cluster)
+        if member is None or member.info.incarnation != home.incarnation:
             await self.refresh()
-        if member_id not in self.by_id:
-            raise Unavailable(f"sub-cluster {member_id} is not a member")
-        return self.by_id[member_id]
+        if home.sub_cluster not in self.by_id:
+            raise Unavailable(f"sub-cluster {home.sub_cluster} is not a member")
+        return self.by_id[home.sub_cluster]
 
     def new_nonce(self) -> str:
         return f"{self.random.getrandbits(96):024x}"

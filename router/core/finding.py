@@ -1,15 +1,19 @@
 """Calls about one application or reservation: find its home, send the call there, and judge "not found"."""
 
+import asyncio
 from collections import Counter
+from collections.abc import Callable
 
 from router.core import summaries
 from router.core.calls import Call, NoReply, NotSent, Outcome, Unavailable
 from router.core.fanout import ask_all
 from router.core.federation import Federation
 from router.core.holding import hold
-from router.core.homes import Homes
+from router.core.homes import CLAIM_GRACE_SECONDS, Homes, may_have_twin
 from router.core.members import Member
-from router.core.searching import Inquiry, application_inquiry, search
+from router.core.minting import is_of_this_era, may_be_trusted
+from router.core.searching import Inquiry, Sighting, application_inquiry, is_secondary, search
+from router.core.twins import ambiguous
 from statestore.backend import StoreUnavailable
 from statestore.records import Home, Phase
 from yarnproto import errors, ids
@@ -24,11 +28,33 @@ class Finder:
 
     async def locate(self, call: Call, home_id: str, inquiry: Inquiry) -> Home | None:
         """The record, made now if a member turns out to have the id. None if none has."""
-        if home := await self._homes.get(home_id):
+        return await self._homes.get(home_id) or await self._verified(call, home_id, None, inquiry)
+
+    async def recover(self, call: Call, home_id: str, inquiry: Callable[[], Inquiry]) -> None:
+        """Before a submit. If the id ran where its record does not say, or without one, that is put right."""
+        federation = self._federation
+        if await is_of_this_era(federation, home_id):
+            return
+        # A submit whose claim the store has lost may still be on its way to an RM.
+        now_ms = federation.store.now_ms()
+        era_seconds = max(now_ms - federation.timeline.pulse.era_ms, 0) / 1000
+        pause = CLAIM_GRACE_SECONDS - era_seconds if may_be_trusted(home_id, now_ms) else 0
+        home = await self._homes.get(home_id)
+        is_unfound = await self._verified(call, home_id, home, inquiry()) is home
+        if is_unfound and pause > 0 and not (home and home.phase.was_accepted):
+            call.obstacle = f"the state store may have lost an earlier submit of {home_id}"
+            await asyncio.sleep(pause)
+            await self._verified(call, home_id, await self._homes.get(home_id), inquiry())
+
+    async def _verified(self, call: Call, home_id: str, home: Home | None, inquiry: Inquiry) -> Home | None:
+        """Asks all members. It gives `home` itself unless one of them has the id."""
+        if home is not None and home.phase.was_accepted:
             return home
         call.obstacle = f"not every sub-cluster has said whether it has {home_id}"
-        sighting = await search(self._federation, inquiry, call.caller, call.deadline)
-        return sighting and await self._homes.adopt(home_id, sighting.member.id, sighting.summary)
+        found = await search(self._federation, inquiry, call.caller, call.deadline)
+        if found is None or (home and is_secondary(found.summary, home.summary) and not home.summary.unmanaged):
+            return home
+        return await (self._homes.correct(home, found) if home else self._homes.adopt(home_id, found))
 
     async def reservation_home(self, call: Call, home_id: str) -> Member | None:
         if not ids.is_reservation(home_id):
@@ -61,16 +87,34 @@ class Finder:
     async def _find(self, call: Call) -> tuple[Member | None, Home | None]:
         if ids.is_reservation(call.key):
             home = await self._homes.get(call.key)
-        else:
-            inquiry = application_inquiry(call.key)
-            try:
-                home = await self.locate(call, call.key, inquiry)
-            except StoreUnavailable:
-                sighting = await search(self._federation, inquiry, call.caller, call.deadline)
-                if sighting is None:
-                    raise  # Its record may still have its end to tell.
-                return sighting.member, None
-        return await self._federation.member(home.sub_cluster) if home else None, home
+            self._refuse_ambiguous_reservation(call, home)
+            return await self._federation.home_of(home) if home else None, home
+        try:
+            return await self._find_application(call, await self._homes.get(call.key))
+        except StoreUnavailable:
+            found = await self._among_twins(call, None)
+            found = found or await search(self._federation, application_inquiry(call.key), call.caller, call.deadline)
+            if found is None:
+                raise  # Its record may still have its end to tell.
+            return found.member, None
+
+    async def _find_application(self, call: Call, home: Home | None) -> tuple[Member | None, Home | None]:
+        if found := await self._among_twins(call, home):
+            return found.member, home or await self._homes.adopt(call.key, found)
+        home = home or await self._verified(call, call.key, None, application_inquiry(call.key))
+        return await self._federation.home_of(home) if home else None, home
+
+    async def _among_twins(self, call: Call, home: Home | None) -> Sighting | None:
+        twins = self._homes.twins
+        if twins.sharers(call.key) or (call.method.changes_state and may_have_twin(call.key, home)):
+            return await twins.meant_by(call, home)
+        return None
+
+    def _refuse_ambiguous_reservation(self, call: Call, home: Home | None) -> None:
+        """A reservation cannot be looked for without its queue, so only the caller's own record settles it."""
+        is_own = home is not None and home.summary.user == call.caller.short_name
+        if not is_own and (sharers := self._homes.twins.sharers(call.key)):
+            raise ambiguous(call.key, " and ".join(f"one in {member_id}" for member_id in sorted(sharers)))
 
     async def _send(self, call: Call, member: Member, home: Home | None) -> bytes:
         if member.is_removed and home is not None:
@@ -81,14 +125,14 @@ class Finder:
             if not error.is_not_found:
                 raise
             self._homes.hints.pop(call.key, None)
-            if home is None:
+            if home is None or home.sub_cluster != member.id:
                 raise Unavailable(f"{call.key} has just left sub-cluster {member.id}") from None
             return await self._not_at_home(call, home, error)
         if home is not None and ids.is_reservation(call.key):
             if call.method.name.endswith(("deleteReservation", "/delete")):
                 self._federation.in_background(self._homes.close(home, Phase.ABSENT))
         else:
-            self._homes.note_answer(call, self._homes.remember(call.key, member), answer)
+            self._homes.note_answer(call, self._homes.remember(call.key, member, home), answer)
         return answer
 
     async def _not_at_home(self, call: Call, home: Home, not_found: HadoopError) -> bytes:
@@ -96,7 +140,7 @@ class Finder:
         current = await self._homes.get(home.id)
         if current is None or (current.sub_cluster, current.phase) != (home.sub_cluster, home.phase):
             raise Unavailable(f"the record of {home.id} has just changed")
-        if self._federation.store.backend.may_lose_writes and home.phase != Phase.FINISHED:
+        if not home.phase.was_accepted:
             await self._heal(call, home)
         # `home` was read before the RM was asked, so what it had seen accepted the RM has forgotten.
         if home.phase == Phase.LIVE:
@@ -106,6 +150,8 @@ class Finder:
         return self._from_record(call, home, not_found)
 
     async def _at_removed_home(self, call: Call, member: Member, home: Home) -> bytes:
+        if not home.phase.was_accepted:
+            await self._heal(call, home)
         home = await self._homes.declare_failed(home, member) or home
         gone = f"Sub-cluster {member.id}, the home of {home.id}, was removed."
         if not home.phase.is_closed:
@@ -122,10 +168,11 @@ class Finder:
 
     async def _heal(self, call: Call, home: Home) -> None:
         """The store may have lost the write that moved this claim, so the other members are asked too."""
-        found = await search(self._federation, application_inquiry(home.id), call.caller, call.deadline)
-        if found is not None and (not found.summary.unmanaged or home.summary.unmanaged):
-            await self._homes.adopt(home.id, found.member.id, found.summary, replacing=home)
-            raise Unavailable(f"{home.id} has just been found in sub-cluster {found.member.id}")
+        await self._federation.refresh()
+        if ids.is_reservation(home.id) or await is_of_this_era(self._federation, home.id):
+            return
+        if await self._verified(call, home.id, home, application_inquiry(home.id)) is not home:
+            raise Unavailable(f"{home.id} has just been found")
 
     async def _without_home(self, call: Call) -> bytes:
         if not ids.is_reservation(call.key):

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 
+import structlog
 from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
@@ -14,11 +15,15 @@ from router.core.calls import Call
 from router.core.fanout import ask_one
 from router.core.federation import Federation
 from router.core.members import Member
-from router.core.searching import application_inquiry
+from router.core.minting import looks_minted
+from router.core.searching import Sighting, application_inquiry
+from router.core.twins import Twins
 from statestore.backend import StoreUnavailable
 from statestore.records import Home, Phase, Placement, Summary
 from statestore.store import Swap
 from yarnproto import ids, pb, states
+
+log = structlog.get_logger()
 
 REPORT = "getApplicationReport"
 KILL = "forceKillApplication"
@@ -29,16 +34,22 @@ _ADOPTED = Placement("found running there; no router placed it")
 # What polls have seen within this time shares one commit.
 _NOTE_DELAY_SECONDS = 0.25
 # An RM may still be working through a submit for a while after its sender gave up.
-_CLAIM_GRACE_SECONDS = 5.0
+CLAIM_GRACE_SECONDS = 5.0
 
 
 class Hint:
-    __slots__ = ("member", "state", "state_over_http")
+    __slots__ = ("may_have_twin", "member", "state", "state_over_http")
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, may_have_twin: bool) -> None:
         self.member = member
+        self.may_have_twin = may_have_twin  # so a change must first ask the other members
         self.state = 0  # as last seen in a report
         self.state_over_http = 0
+
+
+def may_have_twin(home_id: str, home: Home | None) -> bool:
+    """Whether an RM may have made the id. Another RM may then have made it too."""
+    return not looks_minted(home_id) or (home is not None and home.placement == _ADOPTED)
 
 
 def _phase_of(summary: Summary) -> Phase:
@@ -55,11 +66,16 @@ class Homes:
         self.hints: OrderedDict[str, Hint] = OrderedDict()
         self._unwritten: dict[str, tuple[str, Summary]] = {}
         self._is_writing = False
+        self.twins = Twins(federation)
+        federation.on_new_shared_timestamp = self.hints.clear
 
-    def remember(self, home_id: str, member: Member) -> Hint:
+    def remember(self, home_id: str, member: Member, home: Home | None) -> Hint:
         hint = self.hints.get(home_id)
         if hint is None or hint.member is not member:
-            hint = self.hints[sys.intern(home_id)] = Hint(member)
+            hint = Hint(member, may_have_twin(home_id, home))
+            if hint.may_have_twin and (self.twins.sharers(home_id) or (home and home.sub_cluster != member.id)):
+                return hint  # Where its calls go depends on who makes them.
+            self.hints[sys.intern(home_id)] = hint
             if len(self.hints) > self._federation.options.cached_homes:
                 self.hints.popitem(last=False)
         return hint
@@ -89,7 +105,7 @@ class Homes:
     async def _ask_for_report(self, call: Call, hint: Hint) -> None:
         """The answer showed a change, but not all that a summary needs."""
         request = application_inquiry(call.key).request
-        deadline = self._federation.now() + _CLAIM_GRACE_SECONDS
+        deadline = self._federation.now() + CLAIM_GRACE_SECONDS
         self._note_report(call.key, hint, await ask_one(hint.member, REPORT, call.caller, request, deadline))
 
     def _note_report(self, home_id: str, hint: Hint, response: bytes) -> None:
@@ -162,10 +178,27 @@ class Homes:
         await asyncio.gather(*(self.declare_failed(home, member) for home in homes))
         return len(homes)
 
-    async def adopt(self, home_id: str, member_id: str, summary: Summary, replacing: Home | None = None) -> Home:
+    async def adopt(self, home_id: str, found: Sighting) -> Home:
         """Records something that no router placed. A record that came first wins."""
-        home = Home(home_id, member_id, self._federation.new_nonce(), 1, _phase_of(summary), summary, _ADOPTED)
-        return await self._store.swap_home(Swap(home_id, replacing.nonce if replacing else None, home)) or home
+        home = self._adopted(home_id, found)
+        stored = await self._store.swap_home(Swap(home_id, None, home)) or home
+        if stored.nonce == home.nonce and looks_minted(home_id):
+            log.warning("repaired a home that the store did not have", id=home_id, sub_cluster=home.sub_cluster)
+        return stored
+
+    async def correct(self, home: Home, found: Sighting) -> Home | None:
+        """For a record that may have missed a write, as its application turns out to be at `found`."""
+        corrected = self._adopted(home.id, found)
+        if found.member.id == home.sub_cluster:
+            corrected = replace(corrected, version=home.version + 1, placement=home.placement)
+        else:
+            log.warning("repaired a home", id=home.id, was=home.sub_cluster, sub_cluster=found.member.id)
+        return await self._store.swap_home(Swap(home.id, home.nonce, corrected))
+
+    def _adopted(self, home_id: str, found: Sighting) -> Home:
+        member, summary = found
+        nonce, incarnation = self._federation.new_nonce(), member.info.incarnation
+        return Home(home_id, member.id, nonce, 1, _phase_of(summary), summary, _ADOPTED, incarnation=incarnation)
 
     async def close(self, home: Home, phase: Phase) -> None:
         """Closes the record only if nothing has touched it since `home` was read."""
@@ -186,4 +219,4 @@ class Homes:
     def may_be_in_flight(self, home: Home) -> bool:
         """Whether some router may still be sending this claim's submit."""
         age = (self._federation.store.now_ms() - home.written_ms) / 1000
-        return home.phase == Phase.CLAIMED and age < self._federation.options.hold_seconds + _CLAIM_GRACE_SECONDS
+        return home.phase == Phase.CLAIMED and age < self._federation.options.hold_seconds + CLAIM_GRACE_SECONDS

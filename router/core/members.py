@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from policies.model import MemberView
 from router.core import endpoints
 from router.core.calls import Call, NoReply, NotSent, Unreachable
@@ -13,6 +15,8 @@ from router.core.health import Recovery
 from statestore.records import DrillKind, DrillPlan, Intent, SubClusterInfo, SubClusterState
 from yarnproto import pb
 from yarnproto.errors import HadoopError
+
+_NO_LOAD = pb.QueueStatisticsProto()
 
 
 class Tally(NamedTuple):
@@ -31,9 +35,9 @@ class Member:
         # Several endpoints are an HA set. Calls go to the one that answered a probe last.
         self.endpoints = [connect(address) for address in info.client_addresses]
         self.active = self.endpoints[0]
-        self.facts = Facts()
+        self.facts = Facts(incarnation=info.incarnation)
         self.facts_time = float("-inf")
-        self.load = pb.QueueStatisticsProto()
+        self.load = _NO_LOAD
         self.active_nodes = 0
         self.hosts: frozenset[str] = frozenset()
         # By this router, since `load` and since the queue tree were read.
@@ -80,6 +84,11 @@ class Member:
         return None if self.active_nodes else "has no nodes"
 
     @property
+    def is_load_known(self) -> bool:
+        """Whether the last probe brought its figures."""
+        return self.silence is None and self.refusal is None and self.load is not _NO_LOAD
+
+    @property
     def in_blackout(self) -> bool:
         return self.drill is not None and self.drill.kind == DrillKind.BLACKOUT
 
@@ -117,8 +126,11 @@ class Member:
         if self.is_removed and old.intent != Intent.REMOVED:
             self._answering.set()  # Calls that wait for it go on to their records.
             self.mark_silent("it was removed")
-        elif old.intent == Intent.REMOVED:
-            self.recovery = Recovery()
+
+    def retire(self) -> None:
+        """Its id has passed to another cluster, or to none."""
+        self.update(replace(self.info, intent=Intent.REMOVED))
+        self.disconnect()
 
     def mark_answering(self, endpoint: Endpoint) -> None:
         if self.is_removed:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from functools import partial
 
 from router.core.calls import Call, Unavailable
 from router.core.federation import Federation
@@ -14,29 +13,58 @@ from yarnproto import ids, pb, resources
 # Small, because RMs order the waiting jobs of one minute by sequence number.
 _BLOCK = 64
 _MINUTE_MS = 60_000
-_MOST_IDS_PER_MS = 10
+# A block starts no lower than this many numbers for each millisecond of its minute. Routers take them more slowly,
+# so a store that has forgotten some still hands out none of them again. An RM would drop such a job as a repeat.
+_NUMBERS_PER_MS = 100
+# More than routers can have taken since this one last read the store.
+_UNSEEN_NUMBERS = 5000 * _NUMBERS_PER_MS
 # An older id is asked for on all members first, like one that no router made.
 _TRUSTED_MS = 60 * _MINUTE_MS
 
 
-# More ids than all routers can have taken in the writes that a store may lose.
-_GAP_AFTER_LOSS = 100_000
+def _number_at(time_ms: int) -> tuple[int, int]:
+    return time_ms - time_ms % _MINUTE_MS, time_ms % _MINUTE_MS * _NUMBERS_PER_MS
 
 
-def _with_next_block(issued: IssuedIds | None, minute: int, now_ms: int, gap: int) -> IssuedIds:
-    # An RM takes a known id as a repeat and drops the job. So a store that replaces another within
-    # the minute starts beyond any number that the other can have reached.
-    issued = issued or IssuedIds(now_ms % _MINUTE_MS * _MOST_IDS_PER_MS, {})
-    # The wire has 31 bits for the number. By the time that they wrap, the minute has long moved on.
-    first = issued.last + gap + 1 if issued.last + gap + _BLOCK <= ids.MAX_SEQUENCE else 1
-    last = first + _BLOCK - 1
-    recent = {each: numbers for each, numbers in issued.by_minute.items() if abs(each - minute) < _TRUSTED_MS}
-    return IssuedIds(last, recent | {minute: (min(recent.get(minute, (first,))[0], first), last)})
+def _with_next_block(issued: IssuedIds | None, now_ms: int, era: str, highest_seen: tuple[int, int]) -> IssuedIds:
+    issued = issued or IssuedIds(0, {})
+    by_clock = _number_at(now_ms)
+    if issued.era != era and highest_seen > by_clock:  # A standby's clock may be behind.
+        highest_seen = (highest_seen[0], highest_seen[1] + _UNSEEN_NUMBERS)
+    minute, taken = max(by_clock, issued.highest, highest_seen)
+    if taken + _BLOCK > ids.MAX_SEQUENCE:
+        minute, taken = minute + _MINUTE_MS, 0
+    first, last = taken + 1, taken + _BLOCK
+    recent = {each: numbers for each, numbers in issued.by_minute.items() if minute - each < _TRUSTED_MS}
+    recent[minute] = (recent.get(minute, (first,))[0], last)
+    first_of_era = issued.first_of_era if issued.era == era else (minute, first)
+    return IssuedIds(max(last for _, last in recent.values()), recent, era, first_of_era)
 
 
-def may_be_trusted(timestamp: int, now_ms: int) -> bool:
-    """Whether an id with this timestamp could be placed without asking the members for it."""
-    return timestamp % _MINUTE_MS == 0 and now_ms - timestamp < _TRUSTED_MS
+def looks_minted(home_id: str) -> bool:
+    return ids.timestamp_of(home_id) % _MINUTE_MS == 0
+
+
+def may_be_trusted(home_id: str, now_ms: int) -> bool:
+    """Whether an id like this could be placed without asking the members for it."""
+    return looks_minted(home_id) and now_ms - ids.timestamp_of(home_id) < _TRUSTED_MS
+
+
+async def is_of_this_era(federation: Federation, home_id: str) -> bool:
+    """Whether a router made the id lately, and the store has lost nothing since. Its record is then the whole truth."""
+
+    def is_included() -> bool:
+        issued, timeline = federation.issued_ids, federation.timeline
+        number = ids.timestamp_of(home_id), ids.sequence_of(home_id)
+        first = max(issued.first_of_era, _number_at(timeline.watched_since_ms))
+        return issued.era == timeline.pulse.era and number >= first and issued.includes(*number)
+
+    if not may_be_trusted(home_id, federation.store.now_ms()):
+        return False
+    if federation.timeline.is_behind or not is_included():
+        await federation.refresh()  # Another router's block may be new.
+        return is_included()
+    return True
 
 
 class Minter:
@@ -44,11 +72,8 @@ class Minter:
         self._federation = federation
         self._block: Iterator[int] = iter(())
         self._block_minute = 0
+        self._block_era = ""
         self._reserving = asyncio.Lock()
-        self._issued = IssuedIds(0, {})  # as of this router's last block
-        self._trusted_from = (0, 0)  # an id's timestamp and number
-        self._gap = 0
-        self._recoveries = -1  # For all that a new process knows, the store has just come back.
         self._capabilities: list[bytes] = []
         self._largest = b""
 
@@ -66,49 +91,25 @@ class Minter:
         reservation_id = pb.ReservationIdProto(cluster_timestamp=timestamp, id=sequence)
         return pb.GetNewReservationResponseProto(reservation_id=reservation_id).SerializeToString()
 
-    async def is_ours(self, call: Call, timestamp: int, sequence: int) -> bool:
-        """Whether a router on this store made the id lately."""
-        self._notice_recovery()
-        if not may_be_trusted(timestamp, self._federation.store.now_ms()) or (timestamp, sequence) < self._trusted_from:
-            return False
-        if self._issued.includes(timestamp, sequence) or self._stored().includes(timestamp, sequence):
-            return True
-        await hold(call, self._federation.random, self._federation.refresh)  # Another router's block may be new.
-        return self._stored().includes(timestamp, sequence)
-
-    def _stored(self) -> IssuedIds:
-        return self._federation.issued_ids.get(ONLY, self._issued)
-
-    def _notice_recovery(self) -> None:
-        """A store that has just come back may have lost ids that it had handed out, and their claims."""
-        store = self._federation.store
-        if store.breaker.recoveries != self._recoveries:
-            self._recoveries = store.breaker.recoveries
-            if store.backend.may_lose_writes:
-                self._trusted_from = (int(self._federation.options.wall_clock() * 1000) + 1, 0)
-                self._block, self._gap = iter(()), _GAP_AFTER_LOSS
-
     async def _mint(self) -> tuple[int, int]:
-        self._notice_recovery()
         while True:
-            now_ms = int(self._federation.options.wall_clock() * 1000)
-            minute = now_ms - now_ms % _MINUTE_MS
-            if minute == self._block_minute and (number := next(self._block, None)) is not None:
-                return minute, number
+            era = await self._federation.era()
+            is_current = era == self._block_era and self._federation.store.now_ms() < self._block_minute + _MINUTE_MS
+            if is_current and (number := next(self._block, None)) is not None:
+                return self._block_minute, number
             spent = self._block
             async with self._reserving:
                 if self._block is spent:
-                    await self._reserve(minute, now_ms)
+                    await self._reserve(era)
 
-    async def _reserve(self, minute: int, now_ms: int) -> None:
-        gap, trusted_from = self._gap, self._trusted_from
-        advance = partial(_with_next_block, minute=minute, now_ms=now_ms, gap=gap)
-        self._issued = await self._federation.store.update(ISSUED_IDS, ONLY, advance)
-        first = self._issued.last - _BLOCK + 1
-        if trusted_from is self._trusted_from:
-            self._block, self._block_minute = iter(range(first, first + _BLOCK)), minute
-            if gap:
-                self._trusted_from, self._gap = min(trusted_from, (minute, first)), 0
+    async def _reserve(self, era: str) -> None:
+        federation, store = self._federation, self._federation.store
+        issued = await store.update(
+            ISSUED_IDS, ONLY, lambda stored: _with_next_block(stored, store.now_ms(), era, federation.highest_id)
+        )
+        federation.note_issued(issued)
+        self._block_minute, last = issued.highest
+        self._block, self._block_era = iter(range(last - _BLOCK + 1, last + 1)), era
 
     def _largest_container(self) -> bytes:
         """As its field of the response."""

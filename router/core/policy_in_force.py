@@ -19,9 +19,12 @@ class PolicyInForce:
         self._seen: PolicyVersion | None = None
 
     def follow(self, stored: PolicyVersion | None) -> None:
-        if stored is None or stored == self._seen:
+        if stored == self._seen:
             return
         self._seen = stored
+        if stored is None:  # An operator has accepted a store from before the first policy.
+            self.rules, self.version, self.problem = RuleSet(), 0, ""
+            return
         try:
             self.rules = parse(stored.text, self.catalog, is_stored=True)
         except PolicyError as error:

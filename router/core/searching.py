@@ -77,6 +77,12 @@ def primary_first(summary: Summary) -> tuple[bool, bool, int]:
     return summary.unmanaged, summary.name.startswith(_SECONDARY_PREFIX), summary.start_ms
 
 
+def is_secondary(summary: Summary, primary: Summary) -> bool:
+    """Whether, of two reports of one id, the first is only another master of the second."""
+    is_marked = not primary.unmanaged or summary.name.startswith(_SECONDARY_PREFIX)
+    return summary.unmanaged and summary.user == primary.user and is_marked
+
+
 async def search(federation: Federation, inquiry: Inquiry, caller: Caller, deadline: float) -> Sighting | None:
     """None only if every member says that it has no such thing. Raises Unavailable if that stays open."""
     asked = federation.members
@@ -95,19 +101,31 @@ async def _search(members: Sequence[Member], inquiry: Inquiry, caller: Caller, d
 
     if not members:
         raise Unavailable("the federation has no sub-clusters")
-    outcomes = await ask_all(members, inquiry.method, caller, inquiry.request, deadline, is_enough=is_managed)
-    sightings: list[Sighting] = []
-    doubts: list[Exception] = []
-    for member, outcome in outcomes.items():
-        try:
-            if isinstance(outcome, Unavailable):
-                doubts.append(Unavailable(str(outcome)))
-            elif summary := inquiry.read(outcome):
-                sightings.append(Sighting(member, summary))
-        except HadoopError as error:
-            doubts.append(error)
+    sightings, doubts = await survey(members, inquiry, caller, deadline, is_managed)
     best = min(sightings, key=lambda sighting: primary_first(sighting.summary), default=None)
     # An unmanaged master may be the secondary of an application on a member that did not say.
     if doubts and (best is None or best.summary.unmanaged):
-        raise max(doubts, key=lambda doubt: isinstance(doubt, Unavailable))
+        raise max(doubts.values(), key=lambda doubt: isinstance(doubt, Unavailable))
     return best
+
+
+async def survey(
+    members: Sequence[Member],
+    inquiry: Inquiry,
+    caller: Caller,
+    deadline: float,
+    is_enough: Callable[[Outcome], bool] | None = None,
+) -> tuple[list[Sighting], dict[Member, Exception]]:
+    """The members that have it, and those that have not said."""
+    outcomes = await ask_all(members, inquiry.method, caller, inquiry.request, deadline, is_enough=is_enough)
+    sightings: list[Sighting] = []
+    doubts: dict[Member, Exception] = {}
+    for member, outcome in outcomes.items():
+        try:
+            if isinstance(outcome, Unavailable):
+                doubts[member] = Unavailable(str(outcome))
+            elif summary := inquiry.read(outcome):
+                sightings.append(Sighting(member, summary))
+        except HadoopError as error:
+            doubts[member] = error
+    return sightings, doubts

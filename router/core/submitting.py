@@ -91,7 +91,7 @@ class Submitter:
                 request_for=lambda member: request_for(member, job),
                 inquiry=lambda: application_inquiry(call.key),
             )
-            return await self._submit(call, submission, context.application_id)
+            return await Sender(self._federation, self._homes, self._finder, call, submission).run()
         finally:
             in_flight[call.key] -= 1
             if not in_flight[call.key]:
@@ -115,16 +115,7 @@ class Submitter:
             request_for=lambda member: call.request,
             inquiry=lambda: reservation_inquiry(call.key, summary.queue),
         )
-        return await self._submit(call, submission, request.reservation_id)
-
-    async def _submit(
-        self, call: Call, submission: Submission, proto_id: pb.ApplicationIdProto | pb.ReservationIdProto
-    ) -> bytes:
-        if not await self._minter.is_ours(call, proto_id.cluster_timestamp, proto_id.id):
-            # It may have gone straight to an RM. If so it is adopted now, and the claim finds its record.
-            inquiry = submission.inquiry()
-            await hold(call, self._federation.random, lambda: self._finder.locate(call, submission.id, inquiry))
-        return await Sender(self._federation, self._homes, call, submission).run()
+        return await Sender(self._federation, self._homes, self._finder, call, submission).run()
 
     async def _placement(self, call: Call, context: pb.ApplicationSubmissionContextProto, job: Job) -> Place:
         if context.HasField("reservation_id"):
@@ -132,6 +123,6 @@ class Submitter:
             inquiry = reservation_inquiry(reservation_id, job.queue)
             home = await hold(call, self._federation.random, lambda: self._finder.locate(call, reservation_id, inquiry))
             if home is not None:
-                member = await self._federation.member(home.sub_cluster)
+                member = await self._federation.home_of(home)
                 return partial(self._placer.pin, member, f"follows {reservation_id}")
         return partial(self._placer.place, job)

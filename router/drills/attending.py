@@ -36,8 +36,9 @@ class Attendant:
             while True:
                 await asyncio.sleep(_IDLE_SECONDS)
                 drill = self._federation.drill
-                if drill and drill.phase != DrillPhase.DONE:
-                    await self._attend(drill.number, self._federation.by_id[drill.plan.sub_cluster])
+                member = drill and self._federation.by_id.get(drill.plan.sub_cluster)
+                if drill and member and drill.phase != DrillPhase.DONE:
+                    await self._attend(drill.number, member)
         finally:
             await self._wind_up()
 
@@ -46,7 +47,7 @@ class Attendant:
         while (drill := self._federation.drill) and drill.number == number and drill.phase != DrillPhase.DONE:
             self._federation.follow_drill()
             with suppress(StoreUnavailable, StoreError, Superseded):
-                if drill.alive_ms < self._store.now_ms() - _ABANDONED_MS:
+                if abs(self._store.now_ms() - drill.alive_ms) > _ABANDONED_MS:  # The clock may have stepped back.
                     await self._conduct(drill, member)
                 is_failover = drill.plan.kind == DrillKind.RM_FAILOVER
                 is_seen = (member.silence or member.active is not first_rm) if is_failover else member.obstacle

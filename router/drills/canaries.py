@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from router.core import summaries
 from router.core.calls import Call, Service, Unavailable, perform
 from router.core.fanout import ask_all, ask_one
+from router.core.federation import Federation
 from router.core.members import Member
 from router.core.methods import METHODS, Routes
+from router.core.searching import Sighting
 from statestore.records import Drill, DrillKind, DrillResults
 from yarnproto import ids, pb, states
 from yarnproto.errors import HadoopError
@@ -34,18 +36,23 @@ def canary(name: str, queue: str, life_seconds: float) -> pb.ApplicationSubmissi
     return context
 
 
-async def submit_to(routes: Routes, member: Member, context: pb.ApplicationSubmissionContextProto) -> str:
-    """Past the policy and the member's intent, under an id of the member's own."""
+async def enrol(routes: Routes, member: Member, context: pb.ApplicationSubmissionContextProto) -> str:
+    """Gives it an id of the member's own, and a record there: past the policy and the member's intent."""
     federation = routes.federation
     caller, deadline = federation.router_caller, federation.now() + _CALL_SECONDS
-    new = await ask_one(member, "getNewApplication", caller, b"", deadline)
-    context.application_id.CopyFrom(pb.GetNewApplicationResponseProto.FromString(new).application_id)
-    application_id = ids.application_text(context.application_id)
     summary = summaries.of_submission(context, caller.short_name, federation.store.now_ms())
-    await routes.homes.adopt(application_id, member.id, summary)
+    while True:
+        new = await ask_one(member, "getNewApplication", caller, b"", deadline)
+        context.application_id.CopyFrom(pb.GetNewApplicationResponseProto.FromString(new).application_id)
+        home = await routes.homes.adopt(ids.application_text(context.application_id), Sighting(member, summary))
+        if home.sub_cluster == member.id:  # Another RM may have given out the same id.
+            return home.id
+
+
+async def submit_to(federation: Federation, member: Member, context: pb.ApplicationSubmissionContextProto) -> None:
+    """An RM takes an id only once, so this can be repeated."""
     request = pb.SubmitApplicationRequestProto(application_submission_context=context).SerializeToString()
-    await ask_one(member, "submitApplication", caller, request, deadline)
-    return application_id
+    await ask_one(member, "submitApplication", federation.router_caller, request, federation.now() + _CALL_SECONDS)
 
 
 class Canaries:
@@ -67,7 +74,8 @@ class Canaries:
 
     async def settle_resident(self) -> str:
         """One stays on the member throughout, as a running job would. Raises if it cannot."""
-        resident = await submit_to(self._routes, self._member, self._context())
+        resident = await enrol(self._routes, self._member, context := self._context())
+        await submit_to(self._federation, self._member, context)
         self.results = replace(self.results, canaries=1)
         while (report := await self._report(resident)).yarn_application_state in states.ARRIVING:
             await asyncio.sleep(_POLL_SECONDS)

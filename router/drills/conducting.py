@@ -106,7 +106,7 @@ class Conductor:
         if standby is not None and not self._drill.problem:
             await failover.make_active(self._federation, self._member, standby)
             await self._save(f"{standby} has become active.")
-        while self._drill.is_fault_on(self._store.now_ms()):
+        while self._federation.fault_of(self._drill):
             await asyncio.sleep(_TICK_SECONDS)
 
     async def _recover(self) -> None:

@@ -59,7 +59,7 @@ class HomeImporter:
         if found is None:
             return part.leave_out(row.id, self._why_missing(row))
         if not self._report.dry_run:
-            await self._homes.adopt(home_id, found.member.id, found.summary)
+            await self._homes.adopt(home_id, found)
         part.added += 1
         self._rows_corrected += found.member.id != row.sub_cluster
 

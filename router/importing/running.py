@@ -27,7 +27,9 @@ async def run_import(
         member_rows, policy_rows = await source.members(), await source.policies()
         kerberos = await setup.log_in(settings, stack)
         connect_rm = partial(connect, kerberos=kerberos, credentials=setup.grpc_to_members(settings))
-        options = Options(router_user=setup.router_user(settings, kerberos), policies=policy_catalog())
+        options = Options(
+            router_user=setup.router_user(settings, kerberos), policies=policy_catalog(), tends_store=False
+        )
         # Nothing here goes to a member's web port.
         federation = Federation(store, connect_rm, lambda member: member.active, options)
         stack.push_async_callback(federation.close)

@@ -10,12 +10,13 @@ from router.core.fanout import ask_all
 from router.core.federation import Federation
 from router.core.members import Member
 from router.core.searching import application_inquiry
-from statestore.store import ONLY
+from router.core.twins import is_same_application
+from statestore.records import Home
 from yarnproto import ids, pb
 from yarnproto.errors import HadoopError
 
 _CALL_SECONDS = 3.0
-_APPLICATIONS_TO_TRY = 5
+APPLICATIONS_TO_TRY = 5
 _NEW = "getNewApplication"
 
 
@@ -58,7 +59,7 @@ async def members_at(federation: Federation, addresses: Sequence[str]) -> list[M
     outcomes = await ask_all(federation.members, _NEW, federation.router_caller, b"", deadline)
     after = await _next_id(federation, address)
     await federation.refresh()
-    if ONLY in federation.issued_ids and federation.issued_ids[ONLY].includes(*before):
+    if federation.issued_ids.includes(*before):
         raise ValueError(f"{address} is a router of this same federation")
     # Two RMs may have started in the same millisecond, but only one counter gives ids between these two.
     return [
@@ -68,14 +69,13 @@ async def members_at(federation: Federation, addresses: Sequence[str]) -> list[M
     ]
 
 
-async def has_any(federation: Federation, addresses: Sequence[str], home_ids: Sequence[str]) -> bool:
-    """Whether the RM at these addresses knows one of the first few of these applications."""
-    address = min(await answering(federation, addresses))
-    for home_id in [each for each in home_ids if not ids.is_reservation(each)][:_APPLICATIONS_TO_TRY]:
-        inquiry = application_inquiry(home_id)
+async def has_any(federation: Federation, addresses: Sequence[str], homes: Sequence[Home]) -> bool:
+    """Whether the RM at these addresses has one of the first few of these applications."""
+    address, caller = min(await answering(federation, addresses)), federation.router_caller
+    for home in [each for each in homes if not ids.is_reservation(each.id)][:APPLICATIONS_TO_TRY]:
+        inquiry = application_inquiry(home.id)
         with suppress(Unavailable, HadoopError):
-            await ask_once(
-                federation.connect(address), inquiry.method, federation.router_caller, inquiry.request, _CALL_SECONDS
-            )
-            return True
+            answer = await ask_once(federation.connect(address), inquiry.method, caller, inquiry.request, _CALL_SECONDS)
+            if (summary := inquiry.read(answer)) and is_same_application(home, summary):
+                return True
     return False

@@ -61,7 +61,7 @@ class Learner:
         """What any router last knew stands until the member itself has answered."""
         with suppress(StoreUnavailable):
             facts = await self._federation.store.get(LAST_KNOWN_FACTS, self._member.id)
-            if facts is not None and not self._member.facts.known:
+            if facts and facts.incarnation == self._member.info.incarnation and not self._member.facts.known:
                 self._member.facts = facts
                 if "root" in facts.queues:
                     self._member.load = facts.queues["root"].queueStatistics

@@ -5,6 +5,7 @@ One router at a time does it. Every write is a compare-and-set, so an overlap on
 
 import asyncio
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -12,9 +13,11 @@ from router.core import summaries
 from router.core.calls import Caller, Unavailable
 from router.core.facts import LAST_KNOWN_FACTS, Facts
 from router.core.fanout import ask_one
+from router.core.homes import may_have_twin
 from router.core.members import Member
 from router.core.methods import Routes
-from router.core.searching import application_inquiry, reservation_inquiry, search
+from router.core.searching import Sighting, application_inquiry, reservation_inquiry, search
+from router.core.twins import is_same_application
 from statestore.backend import StoreUnavailable
 from statestore.records import Home, Phase, Summary
 from statestore.store import Swap
@@ -41,8 +44,9 @@ class Sweeper:
         self._store = routes.federation.store
         self._name = routes.federation.new_nonce()
         # Per member: id -> finish time of the ended applications that the last sweep dealt with.
-        self._ended: dict[str, dict[str, int]] = {}
-        self._saved_facts: dict[str, object] = {}
+        self._ended: WeakKeyDictionary[Member, dict[str, int]] = WeakKeyDictionary()
+        self._saved_facts: WeakKeyDictionary[Member, object] = WeakKeyDictionary()
+        self._era = ""
         self._tokens_due = 0.0
 
     async def run(self) -> None:
@@ -62,6 +66,11 @@ class Sweeper:
             await asyncio.sleep(pause)
 
     async def sweep(self) -> None:
+        if (era := await self._federation.era()) != self._era:  # The store may have lost what earlier sweeps wrote.
+            self._era = era
+            self._ended.clear()
+            self._saved_facts.clear()
+        await self._homes.twins.note_running_rms()
         # One member at a time, so that only one list is in memory.
         for member in list(self._federation.by_id.values()):
             try:
@@ -83,11 +92,13 @@ class Sweeper:
             raise Unavailable(member.silence)
         # Records first: what was accepted by then and is missing afterwards, the RM has forgotten.
         unseen = {home.id: home for home in await self._store.list_homes(member.id, closed=False)}
+        if any(home.incarnation != member.info.incarnation for home in unseen.values()):
+            await self._federation.refresh()  # If another cluster has taken its id, it falls silent here.
         await self._take_in(member, pb.GetApplicationsRequestProto(application_states=states.UNFINISHED), unseen, {})
-        known = self._ended.get(member.id, {})
+        known = self._ended.get(member, {})
         since = max(max(known.values(), default=0) - _FINISH_SLACK_MS, 0)
         ended = pb.GetApplicationsRequestProto(application_states=states.FINAL, finish_begin=since)
-        self._ended[member.id] = await self._take_in(member, ended, unseen, known)
+        self._ended[member] = await self._take_in(member, ended, unseen, known)
         missing = list(unseen.values())
         for start in range(0, len(missing), _PAGE):
             await asyncio.gather(*(self._ask_about(member, home) for home in missing[start : start + _PAGE]))
@@ -115,16 +126,26 @@ class Sweeper:
 
     async def _record(self, member: Member, home_id: str, home: Home | None, summary: Summary) -> None:
         if home := home or await self._store.get_home(home_id):
-            await self._homes.record_seen(home, member.id, summary)
+            if home.sub_cluster == member.id:
+                await self._homes.record_seen(home, member.id, summary)
+            elif not summary.unmanaged:
+                await self._note_stray(home, Sighting(member, summary))
         elif summary.state in states.FINAL and summary.finish_ms < self._retention_cutoff_ms():
             pass  # Its record has already had its time.
         elif not summary.unmanaged:
-            await self._homes.adopt(home_id, member.id, summary)
+            await self._homes.adopt(home_id, Sighting(member, summary))
         else:
             with suppress(Unavailable, HadoopError):
                 inquiry = application_inquiry(home_id)
                 if found := await search(self._federation, inquiry, self._federation.router_caller, self._deadline()):
-                    await self._homes.adopt(home_id, found.member.id, found.summary)
+                    await self._homes.adopt(home_id, found)
+
+    async def _note_stray(self, home: Home, found: Sighting) -> None:
+        """An application whose record names another member."""
+        if home.phase == Phase.ABSENT:
+            await self._homes.correct(home, found)
+        elif may_have_twin(home.id, home) and not is_same_application(home, found.summary):
+            await self._homes.twins.note(ids.timestamp_of(home.id), (home.sub_cluster, found.member.id))
 
     async def _ask_about(self, member: Member, home: Home) -> None:
         """A list may hide an application from the router's user, so only a direct "no" closes a record."""
@@ -151,9 +172,9 @@ class Sweeper:
 
     async def _save_facts(self, member: Member) -> None:
         facts = member.facts
-        if facts.known and (outline := _outline(facts)) != self._saved_facts.get(member.id):
+        if facts.known and not member.is_removed and (outline := _outline(facts)) != self._saved_facts.get(member):
             await self._store.update(LAST_KNOWN_FACTS, member.id, lambda _: facts)
-            self._saved_facts[member.id] = outline
+            self._saved_facts[member] = outline
 
     def _retention_cutoff_ms(self) -> int:
         return self._federation.store.now_ms() - int(self._federation.options.retention_seconds * 1000)
@@ -163,7 +184,7 @@ class Sweeper:
 
 
 def _outline(facts: Facts) -> object:
-    """The facts without the loads and ids in them, which change all the time."""
+    """The facts without the loads and numbers in them, which change all the time."""
     queues = {path: (queue.state, queue.capacity) for path, queue in facts.queues.items()}
     addresses = (facts.scheduler_addresses, facts.admin_addresses, facts.web_addresses)
-    return queues, facts.largest_container, facts.label_names, facts.resource_types, addresses
+    return queues, facts.largest_container, facts.label_names, facts.resource_types, addresses, facts.cluster_timestamp

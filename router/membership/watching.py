@@ -21,7 +21,6 @@ class Watcher:
     def __init__(
         self, federation: Federation, read_configuration: ReadConfiguration, copy_file: Path | None = None
     ) -> None:
-        self._copy_file = copy_file
         self._federation = federation
         self._read_configuration = read_configuration
         self._tasks: dict[Member, asyncio.Task[None]] = {}
@@ -29,7 +28,6 @@ class Watcher:
 
     async def first_look(self) -> None:
         """Returns when each member has been heard from or found silent, so that the first answers are whole."""
-        self._save_copy()
         self._follow_members()
         with suppress(TimeoutError):
             async with asyncio.timeout(2 * PATIENCE_SECONDS):
@@ -51,19 +49,11 @@ class Watcher:
                     if was_down:
                         log.info("the store is answering again")
                     was_down = False
-                    self._save_copy()
                 self._follow_members()
         finally:
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-
-    def _save_copy(self) -> None:
-        try:
-            if self._copy_file is not None:
-                self._federation.mirror.save(self._copy_file)
-        except OSError as error:
-            log.warning("cannot keep a copy of the membership", file=str(self._copy_file), reason=error.strerror)
 
     def _follow_members(self) -> None:
         for member, task in list(self._tasks.items()):

@@ -10,6 +10,7 @@ from redis import exceptions
 from statestore.backend import (
     FORMAT_VERSION,
     MEMBER_KIND,
+    PULSE_KIND,
     Document,
     RowSwap,
     StoreError,
@@ -139,12 +140,15 @@ class RedisBackend:
 
     async def swap_homes(self, swaps: Sequence[RowSwap]) -> list[bytes | None]:
         arguments: list[object] = []
-        for home_id, expected, new, needs_active_member in swaps:
-            arguments += (home_id, expected or "", new.sub_cluster if new and needs_active_member else "")
+        for home_id, expected, new, premise in swaps:
+            member = new.sub_cluster if new and premise and premise.incarnation is not None else ""
+            arguments += (home_id, expected or "", member)
+            arguments += (premise.incarnation or "", premise.era, premise.pulse_version) if premise else ("",) * 3
             arguments += (
                 (new.nonce, _index(new.sub_cluster, new.closed), new.written_ms, new.body) if new else ("",) * 4
             )
-        results = await self._write(_SWAP_HOMES, [_HOMES, _documents(MEMBER_KIND), _WRITES], arguments)
+        keys = [_HOMES, _documents(MEMBER_KIND), _WRITES, _documents(PULSE_KIND)]
+        results = await self._write(_SWAP_HOMES, keys, arguments)
         return [
             (swap.new.body if swap.new else None) if result == 1 else (_body(result) if result else None)
             for swap, result in zip(swaps, results, strict=True)

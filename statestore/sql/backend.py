@@ -6,8 +6,18 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import BigInteger, Connection, Executable, bindparam, exc, literal_column, select
 
-from statestore.backend import MEMBER_KIND, Document, RowSwap, StoreError, StoreUnavailable, needs_migration
-from statestore.records import Intent, SubClusterInfo
+from statestore.backend import (
+    MEMBER_KIND,
+    ONLY,
+    PULSE_KIND,
+    Document,
+    Premise,
+    RowSwap,
+    StoreError,
+    StoreUnavailable,
+    needs_migration,
+)
+from statestore.records import Intent, Pulse, SubClusterInfo
 from statestore.sql import schema
 from statestore.sql.dialects import Dialect
 from statestore.sql.tables import documents, homes
@@ -19,13 +29,19 @@ _HOMES_BY_ID = select(homes.c.id, homes.c.body).where(homes.c.id.in_(bindparam("
 _IS_EXPECTED = (homes.c.id == bindparam("home_id")) & (homes.c.nonce == bindparam("expected"))
 _UPDATE_HOME = homes.update().where(_IS_EXPECTED)
 _DELETE_HOME = homes.delete().where(_IS_EXPECTED)
-# The shared lock makes a cordon wait for the claims that have already passed the check.
+_pulses = documents.alias("pulse")
+_PULSE = [
+    select(column).filter_by(kind=PULSE_KIND, name=ONLY).scalar_subquery()
+    for column in (_pulses.c.version, _pulses.c.body)
+]
+# The shared lock makes a cordon wait for the claims that have already passed the check. A subquery locks nothing.
 _LOCK_MEMBERS = (
-    select(documents.c.name, documents.c.body)
+    select(documents.c.name, documents.c.body, *_PULSE)
     .where(documents.c.kind == MEMBER_KIND, documents.c.name.in_(bindparam("ids", expanding=True)))
     .with_for_update(read=True)
 )
 _decode_member = msgspec.json.Decoder(SubClusterInfo).decode
+_decode_pulse = msgspec.json.Decoder(Pulse).decode
 
 
 class SqlBackend:
@@ -96,15 +112,14 @@ class SqlBackend:
         return await self._run(lambda connection: self._swap(connection, swaps), in_transaction=True)
 
     def _swap(self, connection: Connection, swaps: Sequence[RowSwap]) -> list[bytes | None]:
-        asked = {swap.new.sub_cluster for swap in swaps if swap.new and swap.needs_active_member}
-        members = connection.execute(_LOCK_MEMBERS, {"ids": list(asked)}) if asked else ()
-        active = {name for name, body in members if _decode_member(body).intent == Intent.ACTIVE}
+        asked = {swap.new.sub_cluster for swap in swaps if swap.new and swap.premise}
+        present = _present_state(connection, asked) if asked else {}
         statements: dict[Executable, list[dict[str, Any]]] = {self._insert_home: [], _UPDATE_HOME: [], _DELETE_HOME: []}
         # In order of id, so that two routers lock their rows in the same order.
-        for home_id, expected, new, needs_active_member in sorted(swaps, key=lambda swap: swap.id):
+        for home_id, expected, new, premise in sorted(swaps, key=lambda swap: swap.id):
             if new is None:
                 statements[_DELETE_HOME].append({"home_id": home_id, "expected": expected})
-            elif needs_active_member and new.sub_cluster not in active:
+            elif premise and not _holds(premise, present.get(new.sub_cluster)):
                 continue
             elif expected is None:
                 statements[self._insert_home].append({"id": home_id, **new._asdict()})
@@ -157,6 +172,22 @@ class SqlBackend:
             raise StoreError(_reason(error)) from None
         except Exception as error:  # Drivers raise classes of their own, and OSError, while they connect.
             raise StoreUnavailable(_reason(error)) from None
+
+
+def _present_state(connection: Connection, member_ids: set[str]) -> dict[str, Premise]:
+    """By member. One that is not active has no incarnation here."""
+    state = {}
+    for name, body, pulse_version, pulse in connection.execute(_LOCK_MEMBERS, {"ids": list(member_ids)}):
+        member = _decode_member(body)
+        incarnation = member.incarnation if member.intent == Intent.ACTIVE else None
+        state[name] = Premise(incarnation, _decode_pulse(pulse or b"{}").era, pulse_version or 0)
+    return state
+
+
+def _holds(premise: Premise, present: Premise | None) -> bool:
+    if present is None or present.era != premise.era or present.pulse_version < premise.pulse_version:
+        return False
+    return premise.incarnation in (None, present.incarnation)
 
 
 def _bodies(connection: Connection, ids: Sequence[str]) -> list[bytes | None]:

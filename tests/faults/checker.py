@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import combinations
 
 
 @dataclass
@@ -37,10 +38,14 @@ class History:
     stays: dict = field(default_factory=lambda: defaultdict(list))
     exchanges: dict = field(default_factory=lambda: defaultdict(list))
     records_deleted: dict = field(default_factory=lambda: defaultdict(list))
+    # When the store went back to before its last change of a record.
+    records_rewound: dict = field(default_factory=lambda: defaultdict(list))
     members_removed: dict = field(default_factory=dict)
+    ids_repeated: list = field(default_factory=list)
 
     def violations(self):
-        return [f"{promise}: {each}" for each in self.owners for promise in self._broken_for(each)]
+        broken = [f"{promise}: {each}" for each in self.owners for promise in self._broken_for(each)]
+        return broken + [f"given out twice: {each}" for each in self.ids_repeated]
 
     def _broken_for(self, application_id):
         stays, owner = self.stays[application_id], self.owners[application_id]
@@ -55,14 +60,21 @@ class History:
             )
             return any(stay.start < start and end < stay.end for stay in kept)
 
-        if len({stay.member for stay in stays if stay.ran}) > 1:
+        # A run leaves no trace once the store has lost its record and the RM has forgotten it too.
+        rewinds = self.records_rewound[application_id]
+        runs = [stay for stay in stays if stay.ran]
+        if any(
+            first.member != second.member
+            and not (first.end < second.start and any(at < second.start for at in rewinds))
+            for first, second in combinations(runs, 2)
+        ):
             yield "ran in two sub-clusters"
         if any(stay.user != owner for stay in stays):
             yield "the RM saw another user"
         if stays and stays[0].start > self.members_removed.get(stays[0].member, math.inf):
             yield "started on a removed member"
         # A late copy of a submit starts an id again on an RM that has forgotten it. The record is of the first run.
-        first_run = [stay for stay in stays if stay.ran][:1]
+        first_run = runs[:1]
         for moment in self.records_deleted[application_id]:
             if any(stay.start < moment < min(stay.finished, stay.end) for stay in first_run):
                 yield "a live record was deleted"

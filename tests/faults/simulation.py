@@ -1,7 +1,7 @@
 """The real routing core in a seeded world. `python -m tests.faults.simulation FIRST COUNT` runs many seeds.
 
 Probes, reads of the store and sweeps are the real ones too. They come at seeded moments and not on their timers,
-which leaves routers' views staler than they would be.
+which leaves routers' views staler than they would be. Only where the store goes back in time do routers watch it.
 """
 
 import asyncio
@@ -17,16 +17,17 @@ from router import logs
 from router.admin.methods import admin_methods
 from router.client import launch
 from router.core.access import Access
-from router.core.calls import Call, Caller, NoReply, Unreachable, perform
+from router.core.calls import Call, Caller, NoReply, Unavailable, Unreachable, perform
 from router.core.facts import Facts
 from router.core.federation import Federation, Options
 from router.core.methods import METHODS
 from router.core.service import Router
 from router.membership.probing import Prober
 from router.membership.sweeping import Sweeper
+from router.sandbox.driver import Driver
 from statestore.backend import Document, StoreUnavailable
-from statestore.records import SubClusterInfo
-from statestore.store import MEMBERS, StateStore
+from statestore.records import Pulse, SubClusterInfo
+from statestore.store import MEMBERS, ONLY, PULSE, StateStore
 from tests.faults.checker import History
 from tests.faults.clients import Client
 from tests.faults.world import (
@@ -41,6 +42,7 @@ from tests.faults.world import (
     Wire,
 )
 from yarnproto import ids, pb
+from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2
 
 RETENTION_SECONDS = 2 * 3600
@@ -48,6 +50,7 @@ _SET_INTENT = admin_methods(None, None)["setIntent"]
 _OPERATOR = Caller("operator", is_trusted=True)
 _NEW = pb.GetNewApplicationResponseProto(maximumCapability={"memory": 8192, "virtual_cores": 8}).SerializeToString()
 _FACTS = Facts(_NEW, learned_with_nodes=True)
+_FIRST_PULSE = Pulse("origin", "first", (EPOCH - 60) * 1000, EPOCH * 1000)
 _LONG, _SHORT = launch(["sleep", "999999"]), launch(["sleep", "0.5"])
 _REFUSED = launch(["sleep", "1"], tags=map(str, range(11)))
 
@@ -82,10 +85,19 @@ class RouterHost:
         self.store._clock_offset = EPOCH
         federation = Federation(self.store, connect, lambda member: connect(member.id), options)
         federation.apply(list(world.database.documents.values()))
+        federation.timeline.recall(world.database.get(PULSE.name, ONLY))
+        federation.timeline.watched_since_ms = self.store.now_ms()
         self.router = Router(federation)
+        if world.goes_back:
+            world.spawn(self._watch_store(life))
         for member in federation.members:
             member.facts, member.active_nodes, member.load = _FACTS, 1, pb.QueueStatisticsProto(availableMemoryMB=10**6)
             world.spawn(self._probe_on_demand(Prober(federation, member), member, life))
+
+    async def _watch_store(self, life):
+        while not life.is_over and not self._world.weather.is_over:
+            await self.refresh()
+            await asyncio.sleep(0.5)
 
     async def _probe_on_demand(self, prober, member, life):
         while not life.is_over:
@@ -133,6 +145,8 @@ class World:
         }
         for name in self.rms:
             self.database.put(Document(MEMBERS.name, name, 1, msgspec.json.encode(SubClusterInfo(name, (name,)))), 0)
+        self.database.put(Document(PULSE.name, ONLY, 1, msgspec.json.encode(_FIRST_PULSE)), 0)
+        self.goes_back = self.random.random() < 0.3
         self.tasks = []
         self.hosts = [RouterHost(self) for _ in range(self.random.choice((2, 2, 3)))]
 
@@ -156,10 +170,13 @@ class World:
 
     async def application(self, number, has_started):
         random, user = self.random, f"user-{number}"
-        await self.pause(0.5)
+        await self.pause(4 if self.goes_back and number else 0.5)
         is_foreign = has_started or random.random() < 0.2
         application_id = _foreign_id(number) if is_foreign else await self.client(user).new_id()
         if application_id is None:
+            return
+        if application_id in self.history.owners:
+            self.history.ids_repeated.append(application_id)
             return
         self.history.owners[application_id] = user
         context = _LONG if has_started else random.choice((_LONG, _LONG, _SHORT, _SHORT, _REFUSED))
@@ -168,12 +185,36 @@ class World:
             await self.pause(0.05)
             await self.client(user).submit(application_id, job)
 
+        if random.random() < 0.1:
+            self.spawn(self.squat(application_id))
         # A client that has timed out sends again while its first call is still under way.
         await asyncio.gather(
             *(sender(job) for job in (context, random.choice((context, _LONG)), context)[: random.choice((1, 2, 2, 3))])
         )
+        if self.goes_back:  # It never heard the answer, and tries for longer than a new era makes it wait.
+            await self.pause(4)
+            await Client(self.history, self.hosts, user, self.clock, random, tries=8).submit(application_id, context)
         await self.pause(1)
         await random.choice((self.client(user).poll, self.client(user).kill))(application_id)
+
+    async def squat(self, application_id):
+        """Another user sends a job that no RM takes under this id."""
+        with suppress(HadoopError, Unavailable):
+            await Driver(self.random.choice(self.hosts), "squatter", 20).submit(_REFUSED, application_id)
+
+    async def go_back_in_time(self):
+        await self.pause(0.6)
+        backup = self.database.backup()
+        await self.pause(3)
+        if self.random.random() < 0.5:  # a failover
+            self.database.restarts += 1
+        else:  # A backup is loaded under the routers, whose connections stay. It is older than a beat of the pulse.
+            beats = backup[0][PULSE.name, ONLY].version
+            while not all(host.router.federation.timeline.version > beats for host in self.hosts):
+                await asyncio.sleep(0.1)
+        if not self.weather.is_over:
+            self.database.restore(backup)
+            await self.pause(0.5)
 
     async def event(self):
         await self.pause(2)
@@ -186,6 +227,8 @@ class World:
         elif kind in ("sweep", "refresh"):
             await getattr(host, kind)()
         elif rm.name != "a":
+            # Routers here keep no copy on disk, so a removal would not outlast both a crash and a restore.
+            kind = "cordoned" if self.goes_back else kind
             change = admin_pb2.IntentChange(id=rm.name, intent=kind, force=True).SerializeToString()
             _, answer = await perform(host.router, _SET_INTENT, _OPERATOR, change)
             if kind == "removed" and isinstance(answer, bytes):
@@ -198,6 +241,7 @@ class World:
         work = [
             *(self.application(*each) for each in enumerate(have_started)),
             *(self.event() for _ in range(self.random.randrange(5))),
+            *([self.go_back_in_time()] if self.goes_back else []),
         ]
         await asyncio.wait(list(map(self.spawn, work)), timeout=30)
         self.weather.is_over = True

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from router.core import finding, minting
 from router.core.calls import NoReply, NotSent
 from router.core.claiming import Sender
 from router.core.members import Member
@@ -55,6 +56,14 @@ async def clean_up_live_records(real, sweeper, member):
     await asyncio.gather(*(store.swap_home(Swap(home.id, home.nonce, None)) for home in old))
 
 
+async def believe_every_recent_id(real, federation, home_id):
+    return minting.may_be_trusted(home_id, federation.store.now_ms())
+
+
+def count_on_from_the_store(real, issued, now_ms, era, highest_seen):
+    return real(issued, now_ms - now_ms % 60_000, era, (0, 0))
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "violation"),
     [
@@ -63,6 +72,8 @@ async def clean_up_live_records(real, sweeper, member):
         (Sender, "_claim", move_the_claim_of_another_sender, "ran in two"),
         (Member, "until_answering", say_not_found_for_a_silent_member, "a false not-found"),
         (Sweeper, "_forget_old", clean_up_live_records, "a live record was deleted"),
+        (finding, "is_of_this_era", believe_every_recent_id, "ran in two"),
+        (minting, "_with_next_block", count_on_from_the_store, "given out twice"),
     ],
 )
 def test_the_checker_catches_a_planted_bug(monkeypatch, owner, name, bug, violation):

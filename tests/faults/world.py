@@ -6,7 +6,7 @@ import msgspec
 
 from router.core.calls import NoReply, Unreachable
 from router.sandbox.cluster import SimulatedCluster
-from statestore.backend import MEMBER_KIND, StoreUnavailable
+from statestore.backend import MEMBER_KIND, ONLY, PULSE_KIND, StoreUnavailable
 from tests.faults.checker import Stay
 from yarnproto import ids, pb, states
 
@@ -74,6 +74,18 @@ class Database:
         self.documents, self.homes = {}, {}
         self._history = history
         self._clock = clock
+        # A connection that is older than this count is broken.
+        self.restarts = 0
+
+    def backup(self):
+        return dict(self.documents), dict(self.homes)
+
+    def restore(self, backup):
+        documents, homes = backup
+        for home_id in self.homes:
+            if self.homes[home_id] != homes.get(home_id):
+                self._history.records_rewound[home_id].append(self._clock())
+        self.documents, self.homes = dict(documents), dict(homes)
 
     def read(self, kinds):
         return int((EPOCH + self._clock()) * 1000), [each for each in self.documents.values() if each.kind in kinds]
@@ -91,15 +103,25 @@ class Database:
         return [self.homes[each].body if each in self.homes else None for each in home_ids]
 
     def swap_homes(self, swaps):
-        for home_id, expected, new, needs_active_member in swaps:
+        for home_id, expected, new, premise in swaps:
             old = self.homes.get(home_id)
-            if (old and old.nonce) != expected or (needs_active_member and self.intent_of(new.sub_cluster) != "active"):
+            if (old and old.nonce) != expected or (premise and not self._holds(premise, new.sub_cluster)):
                 continue
             if new is not None:
                 self.homes[home_id] = new
             elif self.homes.pop(home_id, None):
                 self._history.records_deleted[home_id].append(self._clock())
         return self.get_homes([swap.id for swap in swaps])
+
+    def _holds(self, premise, member_id):
+        pulse = self.get(PULSE_KIND, ONLY)
+        if (
+            pulse is None
+            or pulse.version < premise.pulse_version
+            or msgspec.json.decode(pulse.body)["era"] != premise.era
+        ):
+            return False
+        return premise.incarnation is None or self.intent_of(member_id) == "active"
 
     def intent_of(self, member_id):
         return msgspec.json.decode(self.get(MEMBER_KIND, member_id).body)["intent"]
@@ -112,21 +134,24 @@ class Database:
 class Backend:
     """One router's connection to the database."""
 
-    may_lose_writes = False
-
     def __init__(self, database, life):
         self._database = database
         self._life = life
+        self._connected_at = database.restarts
 
     async def open(self, upgrade):
-        pass
+        self._connected_at = self._database.restarts
 
     def __getattr__(self, name):
         async def operation(*arguments):
             life, weather, loop = self._life, self._life.weather, asyncio.get_running_loop()
             result = loop.create_future()
 
+            connected_at = self._connected_at
+
             def carry_out():
+                if connected_at != self._database.restarts:
+                    return result.done() or result.set_exception(StoreUnavailable("the server has gone"))
                 value = getattr(self._database, name)(*arguments)
                 if life.survives_step() and not result.done():
                     result.set_result(value)
@@ -138,6 +163,7 @@ class Backend:
                 if not fails or weather.random.random() < 0.7:
                     loop.call_later(delay, carry_out)
                 if fails:
+                    result.cancel()
                     await asyncio.sleep(delay * weather.random.choice((0.1, 1.5)))
                     raise StoreUnavailable("the connection was lost")
             return await result

@@ -32,6 +32,16 @@ def unfinished_canaries(rig):
     return [each for each in every if each.context.applicationType == "CANARY" and each.state not in states.FINAL]
 
 
+@pytest.mark.parametrize("step_seconds", [3, 3600])
+async def test_a_blackout_ends_on_time_though_the_stores_clock_steps_back(rig, monkeypatch, step_seconds):
+    await rig.admin("startDrill", plan=plan("blackout", 1.5, all_traffic=True))
+    await until(lambda: rig.federation.by_id["east"].in_blackout)
+    stopped_at = rig.store.now_ms() - step_seconds * 1000
+    monkeypatch.setattr(rig.store, "now_ms", lambda: stopped_at)  # So the fault could not end by that clock.
+    await until(lambda: not rig.federation.by_id["east"].in_blackout)
+    await in_phase(rig, "done")
+
+
 @pytest.fixture
 async def ha_rig(empty_rig):
     await empty_rig.add_standard_members()

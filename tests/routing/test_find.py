@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from router.client import launch
 from router.core.calls import Caller
+from router.core.searching import Sighting
 from statestore.backend import Document, StoreUnavailable
 from statestore.records import Phase, Summary
 from statestore.store import Swap
@@ -86,7 +87,7 @@ async def test_a_managed_report_wins_over_a_secondary_master(rig):
 
 async def test_a_wrong_hint_is_corrected_from_the_store(rig):
     application_id = await rig.client.submit()
-    rig.server.router.routes.homes.remember(application_id, rig.federation.by_id["west"])
+    rig.server.router.routes.homes.remember(application_id, rig.federation.by_id["west"], None)
     assert (await rig.client.report(application_id)).rmClusterId == "east"
 
 
@@ -163,7 +164,9 @@ async def test_a_failover_is_a_pause(empty_rig):
 
 async def test_a_former_home_cannot_say_not_found(rig):
     application_id = await rig.client.new_id()
-    claim = await rig.server.router.routes.homes.adopt(application_id, "east", Summary("alice"))
+    claim = await rig.server.router.routes.homes.adopt(
+        application_id, Sighting(rig.federation.by_id["east"], Summary("alice"))
+    )
     rig.east.freeze()
     report = asyncio.create_task(rig.client.report(application_id))
     await until(lambda: any(call.method.name == "getApplicationReport" for call in rig.east.frozen_calls))

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from router.client import launch
 from statestore.backend import StoreUnavailable
 from statestore.records import Intent, Phase
-from statestore.store import MEMBERS
+from statestore.store import MEMBERS, Swap
 from tests.rig import fails_with, until
+from tests.stores.test_contract import home, insert
 from yarnproto import errors, ids, pb
 
 
@@ -131,6 +132,25 @@ async def test_another_users_id_is_refused(rig):
     application_id = await rig.client.submit()
     with fails_with(errors.YARN, "belongs to another user"):
         await rig.client.acting_as("bob").submit(application_id=application_id)
+
+
+async def test_a_job_that_never_ran_keeps_its_id_from_nobody(rig):
+    await rig.set_policy("[[rule]]\nmatch.user = 'bob'\ntargets = 'west'\n[[rule]]\ntargets = 'east'")
+    for application_id in [await rig.client.new_id() for _ in range(3)]:
+        with fails_with(errors.YARN, "tags"):
+            await rig.client.acting_as("bob").submit(launch(["x"], tags=map(str, range(11))), application_id)
+        assert rig.starts(await rig.client.submit(application_id=application_id)) == {"east": 1}
+        assert (await rig.client.report(application_id)).user == "alice"
+
+
+async def test_another_users_claim_is_waited_for_and_taken_once_it_is_too_old_to_arrive(rig):
+    application_id = await rig.client.new_id()
+    claim = await insert(rig.store, home(application_id, sub_cluster="west"))
+    bob = rig.client.acting_as("bob")
+    with fails_with(errors.STANDBY, "another user is submitting"):
+        await bob.submit(application_id=application_id)
+    await rig.store.swap_home(Swap(claim.id, claim.nonce, replace(claim, written_ms=claim.written_ms - 60_000)))
+    assert rig.starts(await bob.submit(application_id=application_id)) == {"east": 1}
 
 
 async def test_a_commit_with_an_unknown_outcome_is_recognised_by_its_nonce(rig):

@@ -9,10 +9,10 @@ from alembic.migration import MigrationContext
 from msgspec.structs import replace
 
 from statestore import backend
-from statestore.backend import StoreError
+from statestore.backend import Document, Premise, StoreError
 from statestore.records import Home, Intent, Phase, Placement, SubClusterInfo, Summary
 from statestore.sql import tables
-from statestore.store import MEMBERS, Kind, Swap
+from statestore.store import MEMBERS, ONLY, PULSE, Kind, Swap
 
 NOTES = Kind("note", str)
 
@@ -46,11 +46,35 @@ async def test_a_change_or_delete_needs_the_present_nonce(store):
 
 
 async def test_a_claim_checks_intent(store):
-    assert await insert(store, home(), needs_active_member=True) is None
+    assert await insert(store, home(), premise=Premise()) is None
     for intent in Intent:
         await store.update(MEMBERS, "east", lambda _, intent=intent: SubClusterInfo("east", ("a:1",), intent=intent))
-        claimed = await insert(store, home(intent.value), needs_active_member=True)
+        claimed = await insert(store, home(intent.value), premise=Premise())
         assert (claimed is not None) == (intent == Intent.ACTIVE)
+
+
+async def test_a_claim_checks_the_incarnation_and_the_pulse(store):
+    await store.update(MEMBERS, "east", lambda _: SubClusterInfo("east", ("a:1",), incarnation="second"))
+    await store.put(Document(PULSE.name, ONLY, 7, b'{"era": "now"}'))
+    for number, (premise, holds) in enumerate(
+        [
+            (Premise("second", "now", 7), True),
+            (Premise("second", "now", 6), True),
+            (Premise(None, "now", 7), True),
+            (Premise("second", "now", 8), False),
+            (Premise("second", "before", 7), False),
+            (Premise(None, "before", 7), False),
+            (Premise("", "now", 7), False),
+        ]
+    ):
+        assert (await insert(store, home(f"a{number}"), premise=premise) is not None) == holds, premise
+
+
+async def test_a_lease_does_not_outlast_a_step_back_of_the_clock(store, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(store, "now_ms", lambda: int(time.time() + 3600) * 1000)
+        assert await store.hold_lease("sweep", "first", 30)
+    assert await store.hold_lease("sweep", "second", 30)
 
 
 async def test_racing_routers_agree_on_every_home(url, open_store):

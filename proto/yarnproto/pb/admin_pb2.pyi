@@ -437,7 +437,7 @@ class Homes(_message.Message):
     HOMES_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     total: _builtins.int
-    """From listWork: how many there are in all."""
+    """From listWork: how many there are in all, with those that the RM counts but hides from the router's user."""
     @_builtins.property
     def homes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Home]: ...
     def __init__(
@@ -527,6 +527,7 @@ class SubCluster(_message.Message):
         detail: _builtins.str
         active_address: _builtins.str
         nodes: _builtins.int
+        """These are unset while its RM does not answer the router's probes."""
         memory_mb: _builtins.int
         used_memory_mb: _builtins.int
         pending_memory_mb: _builtins.int
@@ -538,18 +539,41 @@ class SubCluster(_message.Message):
             status: _builtins.str = ...,
             detail: _builtins.str = ...,
             active_address: _builtins.str = ...,
-            nodes: _builtins.int = ...,
-            memory_mb: _builtins.int = ...,
-            used_memory_mb: _builtins.int = ...,
-            pending_memory_mb: _builtins.int = ...,
-            running: _builtins.int = ...,
-            pending: _builtins.int = ...,
+            nodes: _builtins.int | None = ...,
+            memory_mb: _builtins.int | None = ...,
+            used_memory_mb: _builtins.int | None = ...,
+            pending_memory_mb: _builtins.int | None = ...,
+            running: _builtins.int | None = ...,
+            pending: _builtins.int | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mb", b"_memory_mb", "_nodes", b"_nodes", "_pending", b"_pending", "_pending_memory_mb", b"_pending_memory_mb", "_running", b"_running", "_used_memory_mb", b"_used_memory_mb", "memory_mb", b"memory_mb", "nodes", b"nodes", "pending", b"pending", "pending_memory_mb", b"pending_memory_mb", "running", b"running", "used_memory_mb", b"used_memory_mb"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["active_address", b"active_address", "detail", b"detail", "memory_mb", b"memory_mb", "nodes", b"nodes", "pending", b"pending", "pending_memory_mb", b"pending_memory_mb", "running", b"running", "status", b"status", "used_memory_mb", b"used_memory_mb"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mb", b"_memory_mb", "_nodes", b"_nodes", "_pending", b"_pending", "_pending_memory_mb", b"_pending_memory_mb", "_running", b"_running", "_used_memory_mb", b"_used_memory_mb", "active_address", b"active_address", "detail", b"detail", "memory_mb", b"memory_mb", "nodes", b"nodes", "pending", b"pending", "pending_memory_mb", b"pending_memory_mb", "running", b"running", "status", b"status", "used_memory_mb", b"used_memory_mb"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        _WhichOneofReturnType__memory_mb: _TypeAlias = _typing.Literal["memory_mb"]  # noqa: Y015
+        _WhichOneofArgType__memory_mb: _TypeAlias = _typing.Literal["_memory_mb", b"_memory_mb"]  # noqa: Y015
+        _WhichOneofReturnType__nodes: _TypeAlias = _typing.Literal["nodes"]  # noqa: Y015
+        _WhichOneofArgType__nodes: _TypeAlias = _typing.Literal["_nodes", b"_nodes"]  # noqa: Y015
+        _WhichOneofReturnType__pending: _TypeAlias = _typing.Literal["pending"]  # noqa: Y015
+        _WhichOneofArgType__pending: _TypeAlias = _typing.Literal["_pending", b"_pending"]  # noqa: Y015
+        _WhichOneofReturnType__pending_memory_mb: _TypeAlias = _typing.Literal["pending_memory_mb"]  # noqa: Y015
+        _WhichOneofArgType__pending_memory_mb: _TypeAlias = _typing.Literal["_pending_memory_mb", b"_pending_memory_mb"]  # noqa: Y015
+        _WhichOneofReturnType__running: _TypeAlias = _typing.Literal["running"]  # noqa: Y015
+        _WhichOneofArgType__running: _TypeAlias = _typing.Literal["_running", b"_running"]  # noqa: Y015
+        _WhichOneofReturnType__used_memory_mb: _TypeAlias = _typing.Literal["used_memory_mb"]  # noqa: Y015
+        _WhichOneofArgType__used_memory_mb: _TypeAlias = _typing.Literal["_used_memory_mb", b"_used_memory_mb"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_mb) -> _WhichOneofReturnType__memory_mb | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__nodes) -> _WhichOneofReturnType__nodes | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__pending) -> _WhichOneofReturnType__pending | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__pending_memory_mb) -> _WhichOneofReturnType__pending_memory_mb | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__running) -> _WhichOneofReturnType__running | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__used_memory_mb) -> _WhichOneofReturnType__used_memory_mb | None: ...
 
     ID_FIELD_NUMBER: _builtins.int
     CLIENT_ADDRESSES_FIELD_NUMBER: _builtins.int
