@@ -2,6 +2,8 @@ BIN := .venv/bin
 PYTHON ?= python3
 
 .PHONY: demo check test test-full simulate soak bench lint proto pins system-packages
+# apt and pip each allow one run at a time.
+.NOTPARALLEL:
 
 demo: .venv/has-product  ## A router in front of three simulated sub-clusters
 	$(BIN)/yarn-router demo
@@ -9,19 +11,19 @@ demo: .venv/has-product  ## A router in front of three simulated sub-clusters
 check: lint  ## The quick loop: needs no Java and no server
 	$(BIN)/pytest -q -n 4 -m "not real and not slow and not full"
 
-test: lint .venv/has-spark-tests system-packages  ## What CI runs, with real Hadoop
+test: system-packages lint .venv/has-spark-tests  ## What CI runs, with real Hadoop
 	$(BIN)/pytest -q -m "not full" --durations=10
 
-test-full: lint .venv/has-spark-tests system-packages  ## The same, and the long runs
+test-full: packages-for-test-full lint .venv/has-spark-tests  ## The same, and the long runs
 	$(BIN)/pytest -q --durations=10
 
 simulate: .venv/has-dev  ## 100,000 seeded histories of faults
 	$(BIN)/python -m tests.faults.simulation 0 100000
 
-soak: .venv/has-dev system-packages  ## Twenty minutes of faults on each store at once
+soak: system-packages .venv/has-dev  ## Twenty minutes of faults on each store at once
 	printf '%s\n' 'postgresql 1200 real' 'mysql 1200' 'redis 1200' | PYTHONPATH=deploy xargs -P 3 -L 1 $(BIN)/python -m tests.faults.soak
 
-bench: .venv/has-dev system-packages  ## Side by side with Hadoop's Router
+bench: system-packages .venv/has-dev  ## Side by side with Hadoop's Router
 	PYTHONPATH=deploy $(BIN)/python -m bench
 
 lint: .venv/has-dev
@@ -33,15 +35,20 @@ lint: .venv/has-dev
 proto: .venv/has-dev  ## Regenerate code and stubs from the .proto files
 	proto/generate.sh
 
-pins:  ## Rewrite constraints.txt with the newest versions that fit
+pins: packages-for-check  ## Rewrite constraints.txt with the newest versions that fit
 	rm -rf .venv && $(PYTHON) -m venv .venv && $(BIN)/pip install -q -e '.[dev,spark-tests]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
-system-packages:
-	deploy/install-test-packages
+system-packages: packages-for-test
 
-$(BIN)/pip:
+packages-for-%:
+	@PYTHON=$(PYTHON) deploy/install-test-packages $*
+
+$(BIN)/pip: | packages-for-demo
 	$(PYTHON) -m venv .venv
+
+# pip compiles part of this extra.
+.venv/has-dev: | packages-for-check
 
 # .venv/has-EXTRA marks the project as installed with that extra.
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
