@@ -1,19 +1,25 @@
 """`yarn-router demo`: a real router in front of three simulated sub-clusters."""
 
 import asyncio
+import os
+import shlex
+import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
 from itertools import count
+from pathlib import Path
 from random import Random
 from typing import Any
 
 from router import logs, process, settings
 from router.client import launch
 from router.core.calls import Unavailable
+from router.listening import reserved
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
 from router.server import Running, running
+from router.user_files import UserError
 from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 
@@ -25,13 +31,31 @@ _WORKLOADS = (("reporting", "default", "MAPREDUCE"), ("ingest", "etl", "SPARK"),
 
 def run(listeners: dict[str, Any]) -> None:
     logs.configure("error", "text")
+    # These are meant for a real router, whose store, state and settings the demo must leave alone.
+    variables = sorted(name for name in os.environ if name.upper().startswith("YARN_ROUTER_"))
+    for name in variables:
+        del os.environ[name]
+    addresses = {name: given or _usual_or_free_address(name) for name, given in listeners.items()}
     with tempfile.TemporaryDirectory(prefix="yarn-router-demo-") as directory:
-        # The store is named here so that no variable can lead the demo to a real one.
-        chosen = {"store": f"sqlite:///{directory}/demo.db", "audit_log": "off", **listeners}
-        process.run(_main(chosen))
+        process.run(_main({"state_dir": directory, "audit_log": "off", **addresses}, _program(variables)))
 
 
-async def _main(chosen: dict[str, Any]) -> None:
+def _usual_or_free_address(listener: str) -> str:
+    usual = settings.Settings.model_fields[listener].default
+    with suppress(UserError), reserved(usual, listener):
+        return str(usual)
+    return f"{usual.host}:0"
+
+
+def _program(without_variables: list[str]) -> str:
+    """How another terminal runs this program. It need not have it on its PATH, and likely has the same variables."""
+    script = Path(sys.argv[0]).absolute()
+    program = [sys.executable, "-m", "router"] if script.name == "__main__.py" else [str(script)]
+    unset = [word for name in without_variables for word in ("-u", name)]
+    return shlex.join(["env", *unset, *program] if unset else program)
+
+
+async def _main(chosen: dict[str, Any], program: str) -> None:
     async with AsyncExitStack() as stack:
         members = []
         for name, nodes in _NODES.items():
@@ -39,15 +63,18 @@ async def _main(chosen: dict[str, Any]) -> None:
             active, standby = [await stack.enter_async_context(SimulatedRM(cluster)) for _ in range(2)]
             standby.stop()
             members.append(f"{name}={active.address},{standby.address}")
-        server = await stack.enter_async_context(running(settings.load(sub_cluster=members, **chosen)))
+        loaded = settings.load(sub_cluster=members, **chosen)
+        server = await stack.enter_async_context(running(loaded))
         traffic = asyncio.create_task(_sample_traffic(server.rpc))
         stack.callback(traffic.cancel)
-        print(_welcome(server), flush=True)
+        print(_welcome(server, program, loaded.token_file), flush=True)
         await process.until_stopped()
 
 
-def _welcome(server: Running) -> str:
-    at = "" if server.grpc.port == 8051 else f" --router {server.grpc}"
+def _welcome(server: Running, program: str, token_file: Path) -> str:
+    # Always spelled out, since the defaults may be a real router's.
+    at = shlex.join(["--router", str(server.grpc)])
+    as_admin = f"{at} --token-file {shlex.quote(str(token_file))}"
     return f"""\
 yarn-router is running in front of three simulated sub-clusters: {", ".join(_NODES)}.
 They speak real Hadoop RPC, but run no commands. Sample jobs arrive every two seconds.
@@ -56,14 +83,18 @@ They speak real Hadoop RPC, but run no commands. Sample jobs arrive every two se
   Hadoop RPC  {server.rpc}
   gRPC        {server.grpc}
 
+To make changes in the console, sign in with any name and the admin token that this shows:
+
+  cat {shlex.quote(str(token_file))}
+
 Try, in another terminal:
 
-  yarn-router app list{at}
-  yarn-router app submit{at} --wait -- sleep 5
-  yarn-router subcluster list{at}
-  yarn-router drill run rm-failover simulated-east --seconds 5{at}
+  {program} app list {at}
+  {program} app submit {at} --wait -- sleep 5
+  {program} subcluster list {as_admin}
+  {program} drill run rm-failover simulated-east --seconds 5 {as_admin}
 
-Ctrl-C stops the demo."""
+Ctrl-C stops the demo, and nothing of it is kept."""
 
 
 async def _sample_traffic(address: Address) -> None:

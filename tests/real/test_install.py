@@ -1,13 +1,13 @@
 """The ways in which users get the program."""
 
-import re
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.rig import FREE_PORTS
+from tests.demo import FREE_PORT_FLAGS, printed_commands, read_welcome
 
 pytestmark = pytest.mark.real
 
@@ -16,6 +16,10 @@ PROJECT = Path(__file__).parents[2]
 
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def in_a_terminal(command):
+    return run("sh", "-c", command, cwd="/", stdin=subprocess.DEVNULL, env={"PATH": os.defpath})
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
@@ -27,13 +31,12 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     run(tmp_path / "venv/bin/pip", "install", "-q", "--no-compile", "-c", PROJECT / "constraints.txt", target)
     program = tmp_path / "venv/bin/yarn-router"
-    ports = [f"--{listener.replace('_', '-')}=127.0.0.1:0" for listener in FREE_PORTS]
-    with subprocess.Popen([program, "demo", *ports], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+    with subprocess.Popen([program, "demo", *FREE_PORT_FLAGS], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
         try:
-            address = next(found[1] for line in demo.stdout if (found := re.search(r"gRPC +(\S+)", line)))
-            report = run(program, "app", "submit", "--router", address, "--json", "--wait", "sleep", "0", cwd=tmp_path)
+            _, _, submit, _, drill = printed_commands(read_welcome(demo))
+            report = in_a_terminal(submit.replace("-- sleep 5", "--json sleep 0"))
             for kind in ("evacuate", "blackout", "rm-failover") if source == "wheel" else ():
-                run(program, "drill", "run", kind, "simulated-east", "--seconds=2", "--yes", "--router", address)
+                in_a_terminal(drill.replace("rm-failover", kind).replace("--seconds 5", "--seconds 2"))
         finally:
             demo.terminate()
     assert "SUCCEEDED" in report
