@@ -1,7 +1,6 @@
 """Reads and checks a policy file. Its text names policies, and never code to import."""
 
 import dataclasses
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,8 @@ from policies.model import MemberView, Policy
 from policies.rules import EVERY_MEMBER, Rule, RuleSet, selects
 from policies.sticky import Sticky
 from yarnproto import resources
-from yarnproto.spelling import suggestion, with_line
+from yarnproto.nesting import parse_toml
+from yarnproto.spelling import suggestion
 
 MAX_CHARACTERS = 1_000_000
 MAX_RULES = 5000
@@ -44,9 +44,9 @@ def parse(text: str, catalog: Catalog, *, is_stored: bool = False) -> RuleSet:
     if len(text) > MAX_CHARACTERS:
         raise PolicyError(f"a policy may have {MAX_CHARACTERS:,} characters")
     try:
-        document = tomllib.loads(text.removeprefix("\ufeff"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise PolicyError(f"not valid TOML: {with_line(error, text)}") from None
+        document = parse_toml(text.removeprefix("\ufeff"))
+    except ValueError as error:
+        raise PolicyError(f"not valid TOML: {error}") from None
     _refuse_unknown(document, ["rule"])
     tables = document.get("rule", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):

@@ -1,13 +1,12 @@
 """Files that people write by hand, and the error that names what is wrong with their input."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_state_path
 
-from yarnproto.spelling import with_line
+from yarnproto.nesting import parse_toml
 
 
 class UserError(Exception):
@@ -27,12 +26,11 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        return parse_toml(read_text(path))
+    except ValueError as error:
         # The line may hold the store's URL.
-        shown = re.sub("://.*", "://...", with_line(error, text))
+        shown = re.sub("://.*", "://...", str(error))
         raise UserError(f"{path} is not valid TOML: {shown}") from None
 
 

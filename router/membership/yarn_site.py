@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xml.etree import ElementInclude, ElementTree
 
 from yarnproto.addresses import Address
+from yarnproto.nesting import TOO_DEEP
 
 DEFAULT_CLIENT_PORT = 8032
 _RM = "yarn.resourcemanager."
@@ -83,8 +84,10 @@ def _parsed(path: Path) -> ElementTree.Element:
         ElementInclude.include(root, base_url=str(path))
     except OSError as error:
         raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
-    except SyntaxError as error:
+    except (SyntaxError, LookupError) as error:  # The latter is an unknown encoding.
         raise ValueError(f"{path} is not valid XML: {error}") from None
+    except RecursionError:
+        raise ValueError(f"cannot read {path}: {TOO_DEEP}") from None
     return root
 
 
