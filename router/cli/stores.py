@@ -99,12 +99,13 @@ def export(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE) -> None
 
 @app.command(name="import")
 def import_records(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE) -> None:
-    """Read an export, from a file or standard input, into an empty store. It can be repeated."""
+    """Read an export, from a file or standard input, into an empty store. It is checked whole first."""
+    from router.stored_kinds import check_record
     from statestore.transfer import import_lines
 
     progress = Progress("imported")
     with _opened(file, "rb", sys.stdin.buffer) as lines:
-        choice.run(lambda store: import_lines(store, lines, progress))
+        choice.run(lambda store: import_lines(store, lines, check_record, progress))
     progress.show()
 
 

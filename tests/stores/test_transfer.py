@@ -5,16 +5,16 @@ import pytest
 
 from localstores import SERVERS
 from statestore.records import Phase, SubClusterInfo
-from statestore.store import MEMBERS
+from statestore.store import ADMIN_TOKEN, MEMBERS, ONLY
 from tests.commands import one_line_error, yarn_router
-from tests.stores.test_contract import NOTES, home, insert
+from tests.stores.test_contract import home, insert
 
 
 async def fill(store, count):
-    await store.update(MEMBERS, "east", lambda _: SubClusterInfo("east", ("a:1",), labels={"région": "é"}))
-    await store.update(NOTES, "note", lambda _: "x")
+    await store.update(MEMBERS, "east", lambda _: SubClusterInfo("east", ("a:1",), capability="é"))
+    await store.update(ADMIN_TOKEN, ONLY, lambda _: "0" * 64)
     await asyncio.gather(
-        *(insert(store, home(f"application_1_{n}", phase=Phase(n % 5), name="🐘\n")) for n in range(count))
+        *(insert(store, home(f"application_1_{n:04d}", phase=Phase(n % 5), name="🐘\n")) for n in range(count))
     )
 
 
