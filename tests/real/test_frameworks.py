@@ -14,6 +14,7 @@ from router.sandbox.driver import Driver
 from router.sandbox.router_process import RouterProcess
 from tests.commands import yarn_router
 from tests.real.helpers import application_id_in, reports_by_member, succeeded
+from tests.released.files import client_file
 from yarnproto import pb
 
 pytestmark = pytest.mark.real
@@ -122,6 +123,11 @@ async def test_mapreduce(hadoop, router, steer_to, tmp_path, routers, home):
         addresses = [dead.rpc, router.rpc][-routers:]
     yarn_site = yarn_router("client-config", *addresses).stdout
     await assert_succeeded_on(hadoop, home, word_count(hadoop, tmp_path, yarn_site))
+
+
+async def test_the_client_file_of_release_0_1_0(hadoop, router, steer_to, tmp_path):
+    await steer_to("west")
+    await assert_succeeded_on(hadoop, "west", word_count(hadoop, tmp_path, client_file(router)))
 
 
 async def test_spark_in_client_mode_while_the_other_sub_cluster_is_down(hadoop, yarn_site, tmp_path):
