@@ -6,6 +6,7 @@ import tempfile
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import islice
+from typing import Annotated
 
 import msgspec
 
@@ -26,7 +27,7 @@ _LARGEST_NUMBER = 2**53
 
 
 class _Header(msgspec.Struct, tag="yarn-router-export"):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _DocumentLine(msgspec.Struct, tag="document"):
