@@ -5,75 +5,77 @@ import os
 import pwd
 import re
 import socket
+import string
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
-from typing import NamedTuple
 
-_RULE = re.compile(r"\s*(?:DEFAULT|RULE:\[(\d+):([^\]]*)\](?:\(([^)]*)\))?(?:s/([^/]*)/([^/]*)/(g)?)?)/?(L)?")
+from router.security import java_regex
+
+_RULE = re.compile(
+    r"\s*(?:DEFAULT|RULE:\[(\d{1,9}):([^\]]*)\](?:\(([^)]*)\))?(?:s/([^/]*)/([^/]*)/(g)?)?)/?(L)?", re.ASCII
+)
 _PRINCIPAL = re.compile(r"([^/@]+)(?:/([^/@]+))?(?:@([^/@]+))?")
-_REFERENCE = re.compile(r"\$(\d)")
+_REFERENCE = re.compile(r"\$([0-9]*)")
+# Callers choose some of the names, and an operator's expression may be slow on a long one.
+_MAX_PRINCIPAL_LENGTH = 1024
 
 
-class _Rule(NamedTuple):
-    components: int  # 0 in DEFAULT
-    template: str
-    condition: re.Pattern[str]
-    search: re.Pattern[str] | None
-    replacement: str
-    is_global: bool
-    lowers: bool
+class _Rule:
+    """One RULE:[...]."""
+
+    def __init__(self, written: re.Match[str]) -> None:
+        count, self._template, condition, search, replacement, is_global, lowers = written.groups()
+        self._components, self._lowers = int(count), bool(lowers)
+        if any(not number or int(number) > self._components for number in _REFERENCE.findall(self._template)):
+            raise ValueError("it refers to a part that its principals do not have")
+        self._condition = None if condition is None else java_regex.compiled(condition)
+        self._substitution = None if search is None else java_regex.Substitution(search, replacement, bool(is_global))
+
+    def apply(self, realm: str | None, components: Sequence[str]) -> str | None:
+        """None if the rule does not apply, and "" if Hadoop's result is not certain."""
+        if len(components) != self._components:
+            return None
+        parts = [realm or "null", *components]  # as Java spells a missing realm
+        name = _REFERENCE.sub(lambda reference: parts[int(reference[1])], self._template)
+        if (self._condition or self._substitution) and not java_regex.is_exact_for(name):
+            return ""
+        if self._condition and not self._condition.fullmatch(name):
+            return None
+        name = self._substitution.apply(name) if self._substitution else name
+        if not self._lowers:
+            return name
+        # Its small form depends on where a word ends, which Java judges otherwise.
+        return "" if "\N{GREEK CAPITAL LETTER SIGMA}" in name else name.lower()
 
 
 class NameRules:
-    """The value of hadoop.security.auth_to_local. Raises ValueError."""
+    """The value of hadoop.security.auth_to_local. Raises ValueError for rules that Hadoop might read otherwise."""
 
     def __init__(self, text: str) -> None:
-        self._rules: list[_Rule] = []
-        position, text = 0, text.strip()
+        self._rules: list[_Rule | None] = []  # None is DEFAULT.
+        position, text = 0, text.strip(string.whitespace)
         while position < len(text):
-            match = _RULE.match(text, position)
-            if match is None:
-                raise ValueError(f"this is not a rule: {text[position:].split()[0]!r}")
-            count, template, condition, search, replacement, is_global, lowers = match.groups("")
+            written = _RULE.match(text, position)
+            if written is None:
+                raise ValueError(f"this is not a rule: {text[position:].lstrip(string.whitespace)[:80]!r}")
             try:
-                expressions = re.compile(condition or ".*"), re.compile(search) if search else None
-            except re.error as error:
-                raise ValueError(f"{match[0].strip()}: {error}") from None
-            if any(int(number) > int(count) for number in _REFERENCE.findall(template)):
-                raise ValueError(f"{match[0].strip()} refers to a part that its principals do not have")
-            self._rules.append(
-                _Rule(int(count or 0), template, *expressions, replacement, bool(is_global), bool(lowers))
-            )
-            position = match.end()
+                self._rules.append(_Rule(written) if written[1] else None)
+            except ValueError as error:
+                raise ValueError(f"{written[0].strip()}: {error}") from None
+            position = written.end()
 
     def short_name(self, principal: str, default_realm: str) -> str | None:
-        match = _PRINCIPAL.fullmatch(principal)
+        match = _PRINCIPAL.fullmatch(principal) if len(principal) <= _MAX_PRINCIPAL_LENGTH else None
         if match is None or match[0] == match[1]:
             return match and match[1]
-        parts = [match[3] or "", *filter(None, match.groups()[:2])]
+        realm, components = match[3], list(filter(None, match.groups()[:2]))
+        by_default = components[0] if realm == default_realm else None
         for rule in self._rules:
-            if (name := _apply(rule, parts, default_realm)) is not None:
+            if (name := rule.apply(realm, components) if rule else by_default) is not None:
                 return name if name and not re.search("[/@]", name) else None
         return None
-
-
-def _apply(rule: _Rule, parts: Sequence[str], default_realm: str) -> str | None:
-    if not rule.components:
-        return parts[1] if parts[0] == default_realm else None
-    if rule.components != len(parts) - 1:
-        return None
-    name = _REFERENCE.sub(lambda reference: parts[int(reference[1])], rule.template)
-    if not rule.condition.fullmatch(name):
-        return None
-    if rule.search is not None:
-
-        def replaced(found: re.Match[str]) -> str:
-            return _REFERENCE.sub(lambda reference: found[int(reference[1])] or "", rule.replacement)
-
-        name = rule.search.sub(replaced, name, count=0 if rule.is_global else 1)
-    return name.lower() if rule.lowers else name
 
 
 def groups_of(user: str) -> frozenset[str]:

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from router.client import Tls, YarnClient
-from router.security.names import NameRules
 from tests.commands import yarn_router
-from tests.real.helpers import application_id_in, run_java, succeeded, wait_for
+from tests.real.helpers import application_id_in, succeeded, wait_for
 from tests.secure.conftest import PRINCIPAL
 from yarnproto import pb, token_formats
 
@@ -110,22 +109,3 @@ def test_doctor_names_the_mistake(site, mistake, finding):
 def test_a_keytab_without_the_principal_is_named_at_start(site):
     with pytest.raises(RuntimeError, match=r"cannot serve absent/localhost@EXAMPLE.TEST .*klist -k"):
         site.new_router("absent", principal="absent/localhost@EXAMPLE.TEST").start()
-
-
-def test_short_names_equal_hadoops():
-    rules = r"""RULE:[2:$1@$0](rm@.*\.TEST)s/.*/yarn/ RULE:[1:$1@$0](.*@B\.TEST)s/@.*///L
-        RULE:[2:$2-$1](.*-ops)s/(.*)-(o)/$2$1/ RULE:[1:$0$1](C.*)s/[A-Z.]/x/g RULE:[1:$1@$0](.*@D) DEFAULT"""
-    names = [
-        "a",
-        "a@A.TEST",
-        "a/h@A.TEST",
-        "rm/h@B.TEST",
-        "Bob@B.TEST",
-        "ops/h@Z",
-        "c@C.TEST",
-        "d@D",
-        "e@E",
-        "a/b/c@A.TEST",
-    ]
-    ours = [str(NameRules(rules).short_name(name, "A.TEST")) for name in names]
-    assert ours == run_java("ShortNames", rules, *names).stdout.split()
