@@ -77,6 +77,14 @@ def _literal(text: str) -> str:
     return re.sub("([{}<])", r'\1""', re.sub(r'([\\"$`])', r"\\\1", text))
 
 
+def _sendable(token: str) -> str:
+    """Without the line end of its file. gRPC would refuse it with an exception that quotes the token."""
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("a token is one line of printable ASCII")
+    return token
+
+
 class YarnClient:
     """Methods raise HadoopError or RouterUnreachable, after trying again for `patience_seconds`."""
 
@@ -100,8 +108,8 @@ class YarnClient:
         is_proven = delegation_token or (tls and tls.certificate)
         metadata = {
             grpc_mapping.USER: quote(user or ("" if is_proven else getpass.getuser())),
-            grpc_mapping.AUTHORIZATION: admin_token and f"Bearer {admin_token}",
-            grpc_mapping.DELEGATION_TOKEN: delegation_token,
+            grpc_mapping.AUTHORIZATION: admin_token and f"Bearer {_sendable(admin_token)}",
+            grpc_mapping.DELEGATION_TOKEN: delegation_token and _sendable(delegation_token),
         }
         self._metadata = tuple((key, value) for key, value in metadata.items() if value)
         if tls is None:

@@ -9,26 +9,37 @@ from pathlib import Path
 
 import msgspec
 import structlog
+from structlog.typing import EventDict
 
+from router import redaction
 from router.user_files import UserError
 
 
 def configure(level: str, log_format: str) -> None:
-    # Values are always quoted, so that a user's text cannot forge a line, and tracebacks show no variables.
+    """Also for all that libraries log, for warnings, and for exceptions that nothing catches."""
+    # Values are always quoted, so that a user's text cannot forge a line.
     text = structlog.dev.ConsoleRenderer(
         colors=sys.stderr.isatty(), repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
     )
-    json = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     structlog.configure(
         processors=[
+            _without_secrets,
+            structlog.processors.ExceptionRenderer(lambda exc_info: redaction.safe_traceback(exc_info[1])),
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            *(json if log_format == "json" else [text]),
+            structlog.processors.JSONRenderer() if log_format == "json" else text,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
+    log = structlog.get_logger()
+    redaction.take_over_stderr(lambda number, message, details: log.log(number, message, **details))
+
+
+def _without_secrets(_: object, __: str, event: EventDict) -> EventDict:
+    """A reason may pass on a library's words."""
+    return {name: redaction.masked(value) if isinstance(value, str) else value for name, value in event.items()}
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import resource
 import signal
+import sys
 import tempfile
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -16,6 +17,7 @@ import uvloop
 from router import allocator, logs, workers
 from router.server import running, with_ports
 from router.settings import Settings
+from router.user_files import UserError
 
 log = structlog.get_logger()
 
@@ -53,8 +55,14 @@ async def until_stopped() -> None:
 
 def serve(settings: Settings) -> None:
     logs.configure(settings.log_level, settings.log_format)
-    with with_ports(settings) as with_real_ports:
-        _serve(with_real_ports)
+    try:
+        with with_ports(settings) as with_real_ports:
+            _serve(with_real_ports)
+    except UserError as error:
+        if settings.log_format == "text":
+            raise  # The command line prints it, as it does any other mistake.
+        log.critical("cannot start", reason=str(error))
+        sys.exit(1)
 
 
 def _serve(settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
@@ -85,3 +86,6 @@ def _worker_main(work: Work, parent: Connection) -> None:
         work(lambda: parent.send(None))
     except UserError as error:
         parent.send(str(error))
+    except Exception:  # multiprocessing would print it past the log.
+        log.critical("a worker has failed", exc_info=True)
+        sys.exit(1)

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from collections.abc import Mapping
 
 from cyclopts import App, CycloptsError, Parameter
 
+from router import redaction
 from router.cli import applications, doctor, drills, importing, members, output, policies, serving, stores
 from router.user_files import UserError
 
@@ -26,22 +28,29 @@ app.command(stores.app)
 app.command(importing.import_hadoop)
 
 
-def _without_passwords(message: str) -> str:
-    """A store's URL may have been given where something else was expected."""
+def _without_secrets(message: str) -> str:
+    """A store's URL or a token may have been given where something else was expected."""
     from statestore.urls import without_password
 
     for argument in sys.argv[1:]:
         message = message.replace(argument, without_password(argument)) if "://" in argument else message
-    return message
+    return redaction.masked(message)
+
+
+def _print_for_library(_: int, message: str, details: Mapping[str, str]) -> None:
+    output.warn(message)
+    if "exception" in details:
+        print(details["exception"], file=sys.stderr)
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would log beside our own messages
+    redaction.take_over_stderr(_print_for_library)  # until a command sets up a log
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(exit_on_error=False, print_error=False)
     except (UserError, CycloptsError) as error:
-        output.warn(" ".join(_without_passwords(str(error)).split()))
+        output.warn(" ".join(_without_secrets(str(error)).split()))
         sys.exit(1 if isinstance(error, UserError) else 2)
     except BrokenPipeError:
         # As in `yarn-router app list | head`. Python would complain again when it flushes.
