@@ -66,6 +66,7 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
             settings = stack.enter_context(with_ports(settings))
         tls, kerberos = setup.server_tls(settings), await setup.log_in(settings, stack)
         settings = settings.model_copy(update={"router_user": setup.router_user(settings, kerberos)})
+        own_hosts = await setup.own_hosts(settings)
         web = WebClient(settings.router_user, kerberos, setup.client_tls(settings), settings.plain_http_to_members)
         stack.push_async_callback(web.close)
         connect_rm = partial(connect, kerberos=kerberos, credentials=setup.grpc_to_members(settings))
@@ -80,12 +81,14 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
 
         await stack.enter_async_context(_in_background(Attendant(router).run()))
         authenticator, admin = setup.authenticator(settings, kerberos, router.routes), admin_methods(web, kerberos)
+        if authenticator is not None:
+            federation.access.user_of = authenticator.user_of
         rpc_server = partial(RpcServer, router, limits=settings.limits, authenticator=authenticator)
         rpc = rpc_server({CLIENT_PROTOCOL: METHODS})
         admin_rpc = rpc_server({ADMIN_PROTOCOL: HADOOP_ADMIN_METHODS}, is_for_administrators=True)
         grpc = GrpcServer(router, admin, federation, authenticator, shares_ports)
         pages = [*rest_routes(router), *console_routes(router, admin), get("/metrics", metrics.serve)]
-        http = HttpServer(federation, pages, authenticator)
+        http = HttpServer(federation, pages, authenticator, own_hosts)
         # All ports stop taking calls together, and each then waits for its own to end.
         grace = settings.hold_seconds + 1
         stack.push_async_callback(

@@ -39,6 +39,12 @@ def _protections(value: object) -> list[Protection]:
         raise ValueError(f"{error} is not one of {', '.join(Protection.__members__)}") from None
 
 
+def _host_name(text: str) -> str:
+    if not re.fullmatch("[A-Za-z0-9_.-]+", text):
+        raise ValueError(f"{text!r} is not a host name: give it without a scheme, a port or a wildcard")
+    return text
+
+
 def _name_rules(text: str) -> str:
     NameRules(text)
     return text
@@ -63,6 +69,7 @@ class Settings(BaseSettings):
     grpc_mutual: Annotated[_Address | None, NoDecode] = None
     admin_rpc: _Address = Address("127.0.0.1", 8052)
     http: _Address = Address("127.0.0.1", 8089)
+    host_names: Annotated[list[Annotated[str, AfterValidator(_host_name)]], NoDecode, BeforeValidator(_words)] = []
     auth: Annotated[Literal["simple", "kerberos"] | None, BeforeValidator(_lower)] = None
     administrators: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
     administrator_groups: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []

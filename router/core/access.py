@@ -1,9 +1,14 @@
 """The one check of who is an administrator, whichever interface they came by."""
 
 import hmac
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from router.core.calls import Caller
+
+
+def _first_component(principal: str) -> str:
+    return Caller(principal).short_name
 
 
 @dataclass
@@ -13,6 +18,8 @@ class Access:
     administrators: frozenset[str] = frozenset()
     administrator_groups: frozenset[str] = frozenset()
     token_digest: str = ""
+    # The user that a principal becomes when it calls, if any. With Kerberos, auth_to_local says.
+    user_of: Callable[[str], str | None] = _first_component
 
     def is_administrator(self, caller: Caller) -> bool:
         return self.has_admin_token(caller) or (caller.is_trusted and self._is_named(caller))

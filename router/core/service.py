@@ -149,7 +149,7 @@ class Router:
                     "user": caller.user,
                     "real_user": caller.real_user,
                     "address": caller.address,
-                    "admin_token": bool(caller.token_digest),
+                    "admin_token": self.federation.access.has_admin_token(caller),
                     "action": call.method.name,
                     "target": call.key,
                     "sub_cluster": call.member_id,

@@ -26,6 +26,7 @@ class Tallies:
         self.store: defaultdict[tuple[str, ...], Histogram] = defaultdict(new_histogram)
         self.errors: Counter[tuple[str, ...]] = Counter()
         self.placements: Counter[tuple[str, ...]] = Counter()
+        self.refusals: Counter[tuple[str, ...]] = Counter()
 
     def note_store_time(self, operation: str, seconds: float) -> None:
         observe(self.store[operation,], seconds)

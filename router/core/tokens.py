@@ -1,7 +1,9 @@
 """Delegation tokens. The router issues its own, which hold on every router and mean nothing to an RM."""
 
+import asyncio
 import hmac
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -21,7 +23,6 @@ TOKEN_KIND = "RM_DELEGATION_TOKEN"
 _DAY_MS = 24 * 3600 * 1000
 RENEWAL_MS = _DAY_MS
 _LIFE_MS = 7 * _DAY_MS
-_APPLICATIONS_KEPT = 20
 _TOKENS_PER_APPLICATION = 4
 
 Identifier = pb.YARNDelegationTokenIdentifierProto
@@ -32,7 +33,7 @@ class _Grant(Struct, frozen=True):
     expires_ms: int
     # Kept here and not in the token. An RM would ask itself to renew a token that names a renewer, and fail the job.
     renewer: str
-    # The last few that were submitted with it. It is renewed while one of them runs, as an RM does.
+    # In stored grants that are older than _CARRIED: some that were submitted with it.
     applications: tuple[str, ...] = ()
 
 
@@ -40,6 +41,8 @@ class _Grant(Struct, frozen=True):
 _KEYS = Kind("token-key", bytes)
 _COUNTERS = Kind("counter", int)
 _GRANTS = Kind("token", _Grant)
+# For each application, until it ends: the keys of the grants that it was submitted with.
+_CARRIED = Kind("carried-tokens", list[str])
 
 
 class InvalidToken(Exception):
@@ -63,6 +66,10 @@ class Tokens:
 
     async def new_token(self, call: Call, renewer: str) -> pb.TokenProto:
         self._refuse_token_holder(call.caller)
+        renewer = text(renewer)
+        renewing_user = self._federation.access.user_of(renewer) if renewer else ""
+        if renewing_user is None:
+            raise HadoopError(errors.YARN, f"No auth_to_local rule of the router gives a user for renewer {renewer!r}.")
 
         async def attempt() -> pb.TokenProto:
             now = self._federation.store.now_ms()
@@ -77,7 +84,7 @@ class Tokens:
                 sequenceNumber=sequence,
                 masterKeyId=key_id,
             ).SerializeToString()
-            grant = _Grant(identifier, now + RENEWAL_MS, Caller(text(renewer)).short_name)
+            grant = _Grant(identifier, now + RENEWAL_MS, renewing_user)
             await self._store.update(_GRANTS, str(sequence), lambda _: grant)
             call.key = f"token {sequence}"
             # The client fills in the service, which is the address that it dialled.
@@ -85,8 +92,11 @@ class Tokens:
 
         return await hold(call, self._federation.random, attempt)
 
+    def key_id_of_today(self) -> int:
+        return self._store.now_ms() // _DAY_MS
+
     async def key_of_today(self) -> tuple[int, bytes]:
-        key_id = self._store.now_ms() // _DAY_MS
+        key_id = self.key_id_of_today()
         return key_id, await self._store.update(_KEYS, str(key_id), lambda key: key or secrets.token_bytes(32))
 
     async def key(self, key_id: int) -> bytes | None:
@@ -102,16 +112,13 @@ class Tokens:
             _deny(f"{call.caller.user} is not the renewer of this token")
         return await hold(call, self._federation.random, lambda: self._extend(identifier))
 
-    async def _extend(self, identifier: Identifier, *carried_by: str) -> int:
+    async def _extend(self, identifier: Identifier) -> int:
         expires_ms = min(identifier.maxDate, self._store.now_ms() + RENEWAL_MS)
 
         def extend(grant: _Grant | None) -> _Grant:
             if grant is None:
                 raise _invalid("it has just been cancelled")
-            # The first is most likely a workflow's launcher, which outlives the jobs that it starts.
-            first, *later = dict.fromkeys((*grant.applications, *carried_by)) or [""]
-            kept = (first, *later[-_APPLICATIONS_KEPT:]) if first else ()
-            return replace(grant, expires_ms=expires_ms, applications=kept)
+            return replace(grant, expires_ms=expires_ms)
 
         await self._store.update(_GRANTS, str(identifier.sequenceNumber), extend)
         return expires_ms
@@ -126,14 +133,28 @@ class Tokens:
             _deny(f"{call.caller.user} is neither the owner nor the renewer of this token")
         await hold(call, self._federation.random, lambda: self._store.remove(_GRANTS, str(identifier.sequenceNumber)))
 
-    async def note_carried(self, application_id: str, credentials: bytes) -> None:
+    async def note_carried(self, application_id: str, credentials: bytes, has_started_it: bool) -> None:
+        """For a submit that an RM has or may have taken.
+
+        An RM renews the tokens of a new application at once, whoever submits it, and ignores those of a repeat. If
+        this submit may be either, its tokens are renewed only later, and only if the application still runs.
+        """
+        renewable = await self._renewable_in(credentials)
+        if keys := [str(identifier.sequenceNumber) for identifier in renewable]:
+            await self._store.update(_CARRIED, application_id, lambda first: keys if has_started_it else first or keys)
+        for identifier in renewable if has_started_it else ():
+            await self._extend(identifier)
+
+    async def _renewable_in(self, credentials: bytes) -> list[Identifier]:
+        renewable = []
         with suppress(ValueError):  # The RM has judged them.
             carried = [each for each in token_formats.in_credentials(credentials) if each.kind == TOKEN_KIND]
             for token in carried[:_TOKENS_PER_APPLICATION]:
                 with suppress(InvalidToken):
                     identifier, grant = await self.verified(token)
                     if grant.renewer:
-                        await self._extend(identifier, application_id)
+                        renewable.append(identifier)
+        return renewable
 
     async def in_force(self, encoded_identifier: bytes) -> tuple[Identifier, _Grant, bytes]:
         """With the token's password. Raises InvalidToken."""
@@ -167,18 +188,25 @@ class Tokens:
 
     async def tend(self) -> None:
         """Forgets what has expired, and renews what running applications carry."""
-        now = self._store.now_ms()
+        carried, now = await self._store.all(_CARRIED), self._store.now_ms()
+        running = await self._running(carried)
+        in_use = {sequence for application_id in running for sequence in carried[application_id]}
         for sequence, grant in (await self._store.all(_GRANTS)).items():
+            is_due = grant.expires_ms < now + RENEWAL_MS // 2
             if grant.expires_ms < now:
                 await self._store.remove(_GRANTS, sequence)
-            elif grant.expires_ms < now + RENEWAL_MS // 2:
-                homes = [await self._store.get_home(each) for each in grant.applications]
-                if any(home and not home.phase.is_closed for home in homes):
-                    with suppress(HadoopError):
-                        await self._extend(Identifier.FromString(grant.identifier))
+            elif is_due and (sequence in in_use or await self._running(grant.applications)):
+                with suppress(HadoopError):
+                    await self._extend(Identifier.FromString(grant.identifier))
+        for application_id in carried.keys() - running:
+            await self._store.remove(_CARRIED, application_id)
         for key_id in await self._store.all(_KEYS):
             if (int(key_id) + 1) * _DAY_MS + _LIFE_MS < now:
                 await self._store.remove(_KEYS, key_id)
+
+    async def _running(self, application_ids: Iterable[str]) -> set[str]:
+        homes = await asyncio.gather(*map(self._store.get_home, application_ids))
+        return {home.id for home in homes if home and not home.phase.is_closed}
 
 
 def _sign(key: bytes, identifier: bytes) -> bytes:

@@ -14,6 +14,7 @@ from router.core.calls import ANONYMOUS, Caller, Method, Service, perform
 from router.core.federation import Federation
 from router.core.methods import METHODS
 from router.security.bearer import with_admin_token
+from router.security.refusals import Refusal, note_refusal
 from yarnproto import errors, grpc_mapping, pb
 from yarnproto.errors import HadoopError
 
@@ -91,6 +92,7 @@ class GrpcServer:
                         context.set_trailing_metadata(((grpc_mapping.MISSING, ",".join(call.missing)),))
                     return answer
             except HadoopError as refusal:
+                note_refusal(self._federation.tallies, "grpc", _address(context), refusal)
                 answer = refusal
             is_nameless = answer.class_name == errors.ACCESS_CONTROL and caller.user == ANONYMOUS
             status = grpc.StatusCode.UNAUTHENTICATED if is_nameless else grpc_mapping.status_of(answer)
@@ -101,7 +103,10 @@ class GrpcServer:
 
     async def _read(self, caller: Caller, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         if caller.user == ANONYMOUS and not self._federation.access.has_admin_token(caller):
-            raise HadoopError(errors.ACCESS_CONTROL, "This needs a certificate, a delegation token or the admin token.")
+            message = "This needs a certificate, a delegation token or the admin token."
+            if caller.token_digest:  # The wrong token has been noted.
+                raise HadoopError(errors.ACCESS_CONTROL, message)
+            raise Refusal("no_proof", errors.ACCESS_CONTROL, message)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._federation.options.hold_seconds):
                 if isinstance(request := await context.read(), bytes):
@@ -110,20 +115,25 @@ class GrpcServer:
 
     async def _caller(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> Caller:
         metadata = {key: unquote(value) for key, value in context.invocation_metadata() or () if isinstance(value, str)}
-        # A peer looks like ipv4:127.0.0.1:41234.
-        address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        named = metadata.get(grpc_mapping.USER)
+        address, named = _address(context), metadata.get(grpc_mapping.USER)
         if self._authenticator is None:
             caller = Caller(named or ANONYMOUS, metadata.get(grpc_mapping.REAL_USER) or None, address)
         elif token := metadata.get(grpc_mapping.DELEGATION_TOKEN):
             caller = await self._authenticator.by_token_text(token, named, address)
-        elif certified := list(context.auth_context().get("x509_common_name", ())):
-            caller = await self._authenticator.proven(certified[0].decode(errors="replace"), named, address)
+        elif certified := list((peer := context.auth_context()).get("x509_common_name", ())):
+            name, chain = certified[0].decode(errors="replace"), b"".join(peer.get("x509_pem_cert_chain", ()))
+            self._authenticator.check_unexpired(name, b"".join(peer["x509_pem_cert"]), chain)
+            caller = await self._authenticator.proven(name, named, address)
         else:
             caller = Caller(ANONYMOUS, address=address)
         if audit_text := metadata.get(grpc_mapping.CALLER_CONTEXT):
             caller = caller._replace(context=pb.RPCCallerContextProto(context=audit_text).SerializeToString())
         if authorization := metadata.get(grpc_mapping.AUTHORIZATION):
             is_encrypted = b"ssl" in context.auth_context().get("transport_security_type", ())
-            caller = with_admin_token(caller, authorization, is_encrypted)
+            caller = with_admin_token(self._federation, "grpc", caller, authorization, is_encrypted)
         return caller
+
+
+def _address(context: "grpc.aio.ServicerContext[bytes, bytes]") -> str:
+    """A peer looks like ipv4:127.0.0.1:41234."""
+    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")

@@ -4,11 +4,11 @@ import asyncio
 import re
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, cast
 from urllib.parse import quote, unquote
 
-from aiohttp import web
+from aiohttp import BytesPayload, web
 from aiohttp.typedefs import Handler
 
 from router.core.calls import ANONYMOUS, Caller
@@ -16,8 +16,9 @@ from router.core.federation import Federation
 from router.frontends.doorway import Doorway
 from router.frontends.tls_listener import TlsListener
 from router.security.bearer import with_admin_token
+from router.security.hosts import OwnHosts
+from router.security.refusals import Refusal, note_refusal
 from yarnproto import errors
-from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 
 if TYPE_CHECKING:
@@ -30,8 +31,9 @@ COOKIE = "hadoop.auth"
 _EXTRA_HEADERS = web.RequestKey("extra headers", list[tuple[str, str]])
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+)(?::([0-9]{1,5}))?")
 _SAFE_VERBS = ("GET", "HEAD", "OPTIONS")
+_HEALTH_PATHS = ("/healthz", "/readyz")
 # These hold nothing of any user.
-_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+_OPEN_PATHS = (*_HEALTH_PATHS, "/metrics")
 # A ticket that lists a user's groups is long.
 _MAX_HEADER_BYTES = 65536
 # Smaller bodies fit a socket's own buffer.
@@ -49,6 +51,7 @@ class _Counted(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_SMALL_BYTES)  # With TLS, the default is eight times that.
         self._doorway.enter(self._transport)
         self._inner.connection_made(transport)
 
@@ -59,8 +62,14 @@ class _Counted(asyncio.Protocol):
 
 class HttpServer:
     def __init__(
-        self, federation: Federation, routes: Iterable[web.AbstractRouteDef], authenticator: "Authenticator | None"
+        self,
+        federation: Federation,
+        routes: Iterable[web.AbstractRouteDef],
+        authenticator: "Authenticator | None",
+        own_hosts: OwnHosts,
     ) -> None:
+        self._federation = federation
+        self._own_hosts = own_hosts
         self._access = federation.access
         self._limits = federation.options.limits
         self._authenticator = authenticator
@@ -107,30 +116,49 @@ class HttpServer:
         host = _HOST.fullmatch(request.host)
         if host is None or int(host[2] or 0) > 65535:
             raise web.HTTPBadRequest(text="The Host header is not a host.\n")
-        # Another site can point its own name at 127.0.0.1, but cannot make the browser lie about the name.
-        if self._access.auth is None and not Address(host[1].strip("[]"), 0).is_loopback:
-            raise web.HTTPForbidden(text="Without authentication, this router answers only to a loopback name.\n")
-        if request.method not in _SAFE_VERBS and "Origin" in request.headers and not _is_from_console(request):
-            raise web.HTTPForbidden(text="A web page may change nothing through this router.\n")
         if (request.content_length or 0) > self._limits.body_bytes:
             raise web.HTTPRequestEntityTooLarge(self._limits.body_bytes, request.content_length or 0)
         transport = cast(asyncio.Transport, request.transport)
         try:
+            self._refuse_other_sites(request, host[1])
             caller = request[CALLER] = await self._caller(request)
             if caller.user == ANONYMOUS:
                 self._doorway.wait_longer(transport)
             else:
                 self._doorway.greet(transport, caller.user)
         except HadoopError as error:
+            note_refusal(self._federation.tallies, "http", request.remote or "", error)
             return _turned_away(error)
         if self._authenticator and caller.user == ANONYMOUS and not self._is_open_to(caller, request.path):
+            # Every negotiation starts this way, so it is not noted.
             return _turned_away(HadoopError(errors.SASL, "This needs Kerberos or a delegation token."))
         try:
             if request.body_exists:
                 request[BODY] = await self._read_body(request, transport)
-            return await handler(request)
+            response = await handler(request)
         except web.RequestPayloadError:
             raise web.HTTPBadRequest(text="The body cannot be decoded.\n") from None
+        if isinstance(response, web.Response):
+            body = await response.body.as_bytes() if isinstance(response.body, BytesPayload) else response.body
+            if isinstance(body, bytes | bytearray | memoryview) and len(body) > _SMALL_BYTES:
+                response.body = self._counted_until_sent(memoryview(body), transport)
+                response.headers["Content-Length"] = str(len(body))
+        return response
+
+    def _refuse_other_sites(self, request: web.Request, host: str) -> None:
+        if self._authenticator is None and host not in self._own_hosts and request.path not in _HEALTH_PATHS:
+            message = f"This router does not know {host} as its own name. If it is, add it to the setting host_names."
+            raise Refusal("host", errors.ACCESS_CONTROL, message)
+        if request.method not in _SAFE_VERBS and "Origin" in request.headers and not _is_from_console(request):
+            raise Refusal("origin", errors.ACCESS_CONTROL, "A web page may change nothing through this router.")
+
+    async def _counted_until_sent(self, body: memoryview, transport: asyncio.Transport) -> AsyncIterator[bytes]:
+        """In pieces, each of which waits for the reader. TLS would take the whole at once, and not say when it left."""
+        if not transport.is_closing():
+            self._doorway.hold(transport, len(body))
+        for start in range(0, len(body), _SMALL_BYTES):
+            yield bytes(body[start : start + _SMALL_BYTES])
+        self._doorway.hold(transport, 0)
 
     async def _read_body(self, request: web.Request, transport: asyncio.Transport) -> bytes:
         body = bytearray()
@@ -160,14 +188,13 @@ class HttpServer:
             caller = (
                 Caller(acting_as, name, address) if name and acting_as else Caller(name or ANONYMOUS, None, address)
             )
-        return with_admin_token(caller, authorization, request.secure) if authorization else caller
+        return with_admin_token(self._federation, "http", caller, authorization, request.secure)
 
     async def _on_response(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers.extend(request.get(_EXTRA_HEADERS, ()))
         if request.transport is not None:
-            size = response.content_length or 0
-            self._doorway.hold(request.transport, size if size > _SMALL_BYTES else 0)
+            self._doorway.hold(request.transport, 0)  # The request's body is done with.
 
 
 async def _proven_caller(authenticator: "Authenticator", request: web.Request, acting_as: str | None) -> Caller | None:

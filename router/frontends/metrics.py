@@ -58,6 +58,7 @@ class Metrics:
             *(("store", labels, histogram) for labels, histogram in tallies.store.items()),
             *(("errors", labels, [float(count)]) for labels, count in tallies.errors.items()),
             *(("placements", labels, [float(count)]) for labels, count in tallies.placements.items()),
+            *(("refusals", labels, [float(count)]) for labels, count in tallies.refusals.items()),
             ("held", (), [sum(call.started < long_ago for call in self._router.waiting)]),
         ]
 
@@ -75,7 +76,7 @@ class Metrics:
             has_ended = time.time() - file.stat().st_mtime > _ENDED_SECONDS
             shared = msgspec.json.decode(file.read_bytes(), type=list[_Series])
             every += [series for series in shared if not (has_ended and series[0] == "held")]
-        totals: _Totals = {name: {} for name in ("calls", "store", "errors", "placements", "held")}
+        totals: _Totals = {name: {} for name in ("calls", "store", "errors", "placements", "refusals", "held")}
         for name, labels, numbers in every:
             totals[name][labels] = list(map(sum, zip_longest(totals[name].get(labels, ()), numbers, fillvalue=0)))
         return totals
@@ -96,6 +97,7 @@ class Metrics:
         for source, name, meaning, labels in (
             ("errors", "call_errors", "Calls that did not succeed.", ["method", "sub_cluster", "kind"]),
             ("placements", "placements", "Submits that an RM has taken.", ["sub_cluster", "policy"]),
+            ("refusals", "refusals", "Proofs and requests that a port has refused.", ["port", "kind"]),
         ):
             counter = CounterMetricFamily(_PREFIX + name, meaning, labels=labels)
             for values, (count,) in totals[source].items():
@@ -108,17 +110,23 @@ class Metrics:
             ("policy_version", "The version of the policy in force.", federation.policy.version),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)
-        for name, meaning, read in _MEMBER_GAUGES:
-            gauge = GaugeMetricFamily(f"{_PREFIX}sub_cluster_{name}", meaning, labels=["sub_cluster"])
-            for member in federation.members:
-                gauge.add_metric([member.id], read(member))
-            yield gauge
+        answering = [member for member in federation.members if member.silence is None]
+        for gauges, members in ((_STATE_GAUGES, federation.members), (_LOAD_GAUGES, answering)):
+            for name, meaning, read in gauges:
+                gauge = GaugeMetricFamily(f"{_PREFIX}sub_cluster_{name}", meaning, labels=["sub_cluster"])
+                for member in members:
+                    gauge.add_metric([member.id], read(member))
+                yield gauge
 
 
-_MEMBER_GAUGES: list[tuple[str, str, Callable[[Member], float]]] = [
+_Gauge = tuple[str, str, Callable[[Member], float]]
+_STATE_GAUGES: list[_Gauge] = [
     ("healthy", "Whether it answers and has nodes.", lambda member: member.sickness is None),
     ("active", "Whether the operator wants it to take jobs.", lambda member: member.info.intent == Intent.ACTIVE),
     ("share", "How much of its usual share of jobs it gets.", lambda m: 0 if m.obstacle else m.recovery.ramp),
+]
+# These are unknown while a member is silent.
+_LOAD_GAUGES: list[_Gauge] = [
     ("nodes", "Its running nodes.", lambda member: member.active_nodes),
     ("memory_bytes", "Its memory.", lambda member: member.total_memory << 20),
     ("used_memory_bytes", "Its allocated memory.", lambda member: member.load.allocatedMemoryMB << 20),

@@ -7,6 +7,7 @@ from router.frontends.rpc import Connection, RpcServer, hang_up, peer_address
 from router.security.accepting import accept
 from router.security.authenticator import Authenticator
 from router.security.link import SaslLink
+from router.security.refusals import Port
 from yarnproto.rpc.server import Hangup, sasl_reply
 
 
@@ -28,9 +29,9 @@ class SecureLink(SaslLink):
         super().connection_lost(exc)
 
     async def _shake_hands(self) -> None:
-        takes_tokens = not self._server.is_for_administrators
+        port: Port = "admin_rpc" if self._server.is_for_administrators else "rpc"
         try:
-            caller = await accept(self, self._authenticator, peer_address(self.transport), takes_tokens)
+            caller = await accept(self, self._authenticator, peer_address(self.transport), port)
             await self.hand_over(Connection(self._server, caller))
         except Hangup as hangup:
             hang_up(self._as_transport, hangup)

@@ -1,12 +1,15 @@
 """The server's side of a Hadoop RPC handshake with security on."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 
 from router.core.calls import Caller
 from router.security.authenticator import Authenticator
 from router.security.link import SaslLink
+from router.security.refusals import Kind, Port, Refusal, note_refusal
 from yarnproto import errors, pb
 from yarnproto.errors import Detail, HadoopError
 from yarnproto.rpc import digest, framing, sasl, server
@@ -18,17 +21,28 @@ _SASL_HEADER = pb.RpcRequestHeaderProto(callId=framing.SASL_CALL_ID, clientId=b"
 _MOST_ROUNDS = 3
 
 
-async def accept(link: SaslLink, authenticator: Authenticator, address: str, takes_tokens: bool) -> Caller:
+async def accept(link: SaslLink, authenticator: Authenticator, address: str, port: Port) -> Caller:
     """Raises Hangup or EOFError."""
+    refusal: HadoopError
     try:
         if not server.wants_sasl(await link.read(server.PREAMBLE_BYTES)):
-            raise HadoopError(errors.ACCESS_CONTROL, "SIMPLE authentication is not enabled: the router needs Kerberos.")
-        return await _authenticate(link, authenticator, address, takes_tokens)
+            message = "SIMPLE authentication is not enabled: the router needs Kerberos."
+            raise Refusal("no_proof", errors.ACCESS_CONTROL, message)
+        return await _authenticate(link, authenticator, address, takes_tokens=port == "rpc")
     except (SaslError, FramingError, DecodeError) as error:
-        refusal = HadoopError(errors.SASL, str(error))
+        refusal = Refusal("no_proof", errors.SASL, str(error))
     except HadoopError as error:
         refusal = error
+    note_refusal(authenticator.tallies, port, address, refusal)
     raise server.fatal(_SASL_HEADER, HadoopError(refusal.class_name, refusal.message, Detail.FATAL_UNAUTHORIZED))
+
+
+@contextmanager
+def _checking(kind: Kind) -> Iterator[None]:
+    try:
+        yield
+    except SaslError as error:
+        raise Refusal(kind, errors.SASL, str(error)) from None
 
 
 async def _expect(link: SaslLink, state: "Step.SaslState.ValueType") -> Step:
@@ -57,12 +71,14 @@ async def _authenticate(link: SaslLink, authenticator: Authenticator, address: s
     first = await _expect(link, Step.INITIATE)
     methods = [each.method for each in first.auths]
     if methods == [sasl.KERBEROS]:
-        principal = await _by_kerberos(link, authenticator, first.token)
+        with _checking("kerberos"):
+            principal = await _by_kerberos(link, authenticator, first.token)
         return await authenticator.proven(principal, await _user_in_context(link), address)
     if methods != [sasl.TOKEN] or not takes_tokens:
         raise SaslError("that method of authentication was not offered")
-    identifier, password = await authenticator.token_password(by_token.identifier_in(first.token))
-    proof, layer = by_token.verify(password)
+    with _checking("delegation_token"):
+        identifier, password = await authenticator.token_password(by_token.identifier_in(first.token))
+        proof, layer = by_token.verify(password)
     link.send_step(Step(state=Step.SUCCESS, token=proof))
     link.layer = layer
     return authenticator.token_holder(identifier, await _user_in_context(link), address)

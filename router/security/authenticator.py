@@ -12,8 +12,10 @@ from cachetools import TTLCache
 from router.core.calls import ANONYMOUS, Caller
 from router.core.methods import Routes
 from router.core.tokens import Identifier, InvalidToken
+from router.security.certificates import valid_until_ms
 from router.security.kerberos import Kerberos
 from router.security.names import NameRules, ProxyRule, groups_of
+from router.security.refusals import Refusal
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors, token_formats
 from yarnproto.errors import HadoopError
@@ -30,25 +32,33 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except (InvalidToken, ValueError) as error:
-        raise HadoopError(errors.INVALID_TOKEN, f"The token is not valid: {error}") from None
+        raise Refusal("delegation_token", errors.INVALID_TOKEN, f"The token is not valid: {error}") from None
     except (StoreUnavailable, StoreError):
         raise HadoopError(errors.STANDBY, "Try again later: the state store is not answering.") from None
 
 
 class Authenticator:
-    def __init__(self, kerberos: Kerberos, names: NameRules, proxies: Mapping[str, ProxyRule], routes: Routes) -> None:
+    def __init__(
+        self, kerberos: Kerberos, names: NameRules, proxies: Mapping[str, ProxyRule], client_ca: bytes, routes: Routes
+    ) -> None:
         self.kerberos = kerberos
+        self.tallies = routes.federation.tallies
+        self._client_ca = client_ca
         self._names = names
         self._proxies = proxies
         self._tokens = routes.tokens
-        self._now_ms = routes.federation.store.now_ms
+        self._store = routes.federation.store
         self._groups: TTLCache[str, frozenset[str]] = TTLCache(100_000, _GROUPS_SECONDS)
-        self._cookie_keys: TTLCache[int | None, tuple[int, bytes]] = TTLCache(8, _KEY_SECONDS)
+        self._cookie_keys: TTLCache[int, bytes] = TTLCache(8, _KEY_SECONDS)
+
+    def user_of(self, principal: str) -> str | None:
+        short = self._names.short_name(principal, self.kerberos.realm)
+        return None if short == ANONYMOUS else short
 
     def _short_name(self, name: str) -> str:
-        short = self._names.short_name(name, self.kerberos.realm)
-        if short is None or short == ANONYMOUS:
-            raise HadoopError(errors.ACCESS_CONTROL, f"No auth_to_local rule of the router gives a user for {name!r}.")
+        if (short := self.user_of(name)) is None:
+            message = f"No auth_to_local rule of the router gives a user for {name!r}."
+            raise Refusal("no_user", errors.ACCESS_CONTROL, message)
         return short
 
     async def _groups_of(self, user: str) -> frozenset[str]:
@@ -63,10 +73,18 @@ class Authenticator:
         rule = self._proxies.get(real) if len(user) <= _MAX_NAME_LENGTH else None
         groups = await self._groups_of(user) if user == real or rule else frozenset()
         if user != real and (rule is None or not await asyncio.to_thread(rule.allows, user, groups, address)):
-            raise HadoopError(
-                errors.AUTHORIZATION, f"The router's proxy_users do not let {real} act as {user} from {address}."
-            )
+            message = f"The router's proxy_users do not let {real} act as {user} from {address}."
+            raise Refusal("impersonation", errors.AUTHORIZATION, message)
         return Caller(user, real if user != real else None, address, is_trusted=True, groups=groups)
+
+    def check_unexpired(self, name: str, certificate: bytes, chain: bytes) -> None:
+        try:
+            if valid_until_ms(certificate, chain + b"\n" + self._client_ca) >= self._store.now_ms():
+                return
+            fault = "has expired"
+        except ValueError:
+            fault = "cannot be read"
+        raise Refusal("certificate", errors.ACCESS_CONTROL, f"The certificate of {name}, or an authority's, {fault}.")
 
     async def token_password(self, identifier: bytes) -> tuple[Identifier, bytes]:
         with _refusals():
@@ -74,8 +92,9 @@ class Authenticator:
         return decoded, password
 
     def token_holder(self, identifier: Identifier, acting_as: str | None, address: str) -> Caller:
-        if acting_as and acting_as != identifier.owner:
-            raise HadoopError(errors.ACCESS_CONTROL, f"A token of {identifier.owner} cannot act as another user.")
+        if acting_as and self._short_name(acting_as) != identifier.owner:
+            message = f"A token of {identifier.owner} cannot act as another user."
+            raise Refusal("impersonation", errors.ACCESS_CONTROL, message)
         return Caller(identifier.owner, identifier.realUser or None, address)
 
     async def by_token_text(self, text: str, acting_as: str | None, address: str) -> Caller:
@@ -92,31 +111,36 @@ class Authenticator:
                 raise SaslError("only Kerberos is negotiated here")
             return exchange.initiator, base64.b64encode(reply).decode()
         except (SaslError, ValueError) as error:
-            raise HadoopError(errors.SASL, str(error)) from None
+            raise Refusal("kerberos", errors.SASL, str(error)) from None
 
     async def cookie_for(self, principal: str) -> str | None:
         """In the form that Hadoop's clients parse. It holds on every router, and spares a negotiation per call."""
         try:
-            key_id, key = self._cookie_keys[None] = self._cookie_keys.get(None) or await self._tokens.key_of_today()
+            key_id = self._tokens.key_id_of_today()
+            if (key := self._cookie_keys.get(key_id)) is None:
+                key_id, key = await self._tokens.key_of_today()
+                self._cookie_keys[key_id] = key
         except (StoreUnavailable, StoreError):
             return None
-        name, expires_ms = quote(principal, safe=""), self._now_ms() + _COOKIE_MS
+        name, expires_ms = quote(principal, safe=""), self._store.now_ms() + _COOKIE_MS
         text = f"u={quote(self._short_name(principal), safe='')}&p={name}&t=kerberos&e={expires_ms}&k={key_id}"
         return f"{text}&s={_signature(key, text)}"
 
     async def principal_in(self, cookie: str) -> str | None:
+        """None for a cookie that has expired or is not the router's, as an RM's on the same host is not."""
         text, _, signature = cookie.rpartition("&s=")
         fields = dict(parse_qsl(text))
         try:
             key_id, expires_ms = int(fields.get("k", "")[:9]), int(fields.get("e", "")[:19])
-            known = self._cookie_keys.get(key_id)
-            key = known[1] if known else await self._tokens.key(key_id)
+            key = self._cookie_keys.get(key_id) or await self._tokens.key(key_id)
         except (ValueError, StoreUnavailable, StoreError):
             return None
-        if key is None or not cookie.isascii() or not hmac.compare_digest(_signature(key, text), signature):
+        if key is None:
             return None
-        self._cookie_keys.setdefault(key_id, (key_id, key))
-        return fields["p"] if expires_ms > self._now_ms() else None
+        if not cookie.isascii() or not hmac.compare_digest(_signature(key, text), signature):
+            raise Refusal("cookie", errors.SASL, "The cookie's signature is wrong.")
+        self._cookie_keys.setdefault(key_id, key)
+        return fields["p"] if expires_ms > self._store.now_ms() else None
 
 
 def _signature(key: bytes, text: str) -> str:

@@ -1,5 +1,7 @@
 """Turns the security settings into objects. A mistake in them is one line at start."""
 
+import asyncio
+import socket
 import ssl
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING
 import grpc
 
 from router.core.methods import Routes
+from router.security.hosts import OwnHosts
 from router.security.names import NameRules
 from router.settings import Settings
 from router.user_files import UserError, read_text
@@ -48,7 +51,16 @@ def authenticator(settings: Settings, kerberos: "Kerberos | None", routes: Route
         return None
     from router.security.authenticator import Authenticator
 
-    return Authenticator(kerberos, NameRules(settings.auth_to_local), settings.proxy_users, routes)
+    client_ca = _pem(settings.tls_client_ca) or b""
+    return Authenticator(kerberos, NameRules(settings.auth_to_local), settings.proxy_users, client_ca, routes)
+
+
+async def own_hosts(settings: Settings) -> OwnHosts:
+    if settings.auth != "simple":  # Without auth all callers are local, and with Kerberos no name is checked.
+        return OwnHosts(settings.host_names, takes_any_address=False)
+    machine = socket.gethostname(), await asyncio.to_thread(socket.getfqdn)
+    listeners = (address.host for address in settings.listeners.values())
+    return OwnHosts([*settings.host_names, *machine, *listeners], takes_any_address=True)
 
 
 def _pem(path: Path | None) -> bytes | None:

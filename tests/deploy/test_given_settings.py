@@ -75,7 +75,9 @@ def test_the_build_context_is_what_the_image_copies_and_has_every_package():
 
 def test_composes_settings_are_accepted():
     given = assignments((DEPLOY / "compose/router.env").read_text().splitlines())
-    assert open_ports(settings_from(image_environment() | given)) == exposed_ports()
+    loaded = settings_from(image_environment() | given)
+    assert open_ports(loaded) == exposed_ports()
+    assert loaded.host_names == re.findall(r"(\S+):\n +<<: \*router", (DEPLOY / "compose/compose.yaml").read_text())
 
 
 def test_the_kubernetes_settings_are_accepted():
@@ -84,6 +86,10 @@ def test_the_kubernetes_settings_are_accepted():
     loaded = settings_from(given, DEPLOY / "kubernetes/router.toml")
     assert open_ports(loaded) == exposed_ports()
     assert loaded.store_url.startswith("postgresql:")
+    service = re.search(r"name: (\S+)", (DEPLOY / "kubernetes/service.yaml").read_text())[1]
+    namespace = re.search(r"namespace: (\S+)", (DEPLOY / "kubernetes/kustomization.yaml").read_text())[1]
+    labels = [service, namespace, "svc", "cluster.local"]
+    assert loaded.host_names == [".".join(labels[:count]) for count in range(1, 5)]
 
 
 def test_the_units_settings_are_accepted():

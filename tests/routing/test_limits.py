@@ -1,6 +1,9 @@
 """Each limit just below and above, in a router process with a cap on its memory."""
 
 import asyncio
+import json
+import re
+import ssl
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -151,3 +154,30 @@ async def test_half_sent_frames_and_unread_answers_cannot_fill_the_memory(limite
     await dial(rig, start=stream)
     await until(lambda: '"user": "slow"' in rig.router.log_file.read_text())
     assert psutil.Process(rig.router.pid).memory_info().rss < MEMORY_CAP / 2
+
+
+@pytest.mark.parametrize("has_tls", [False, True])
+async def test_an_http_answer_counts_only_until_it_is_read(limited, has_tls, tmp_path):
+    authority = Authority(tmp_path / "ca")
+    tls = dict(zip(("tls_certificate", "tls_key"), authority.issue("localhost"), strict=True))
+    rig = await limited(tls if has_tls else {}, buffered_bytes=30 * MIB)
+    context = ssl.create_default_context(cafile=authority.certificate) if has_tls else None
+    job = await rig.driver(rig.router.rpc).submit()
+    rig.rm.cluster.applications[job].context.application_name = "x" * 12 * MIB  # more than sockets buffer
+
+    async def ask(user):
+        reader, writer = await asyncio.open_connection(*Address.parse(rig.router.addresses["http"]), ssl=context)
+        rig.callback(lambda: writer.transport.abort())
+        writer.write(f"GET /ws/v1/cluster/apps/{job}?user.name={user} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        size = int(re.search(rb"Content-Length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1])
+        assert size > 12 * MIB
+        return reader, size
+
+    for _ in range(4):
+        reader, size = await ask("idle")
+        assert json.loads(await reader.readexactly(size))["app"]["id"] == job
+    assert "buffered_bytes" not in rig.router.log_file.read_text()
+    for _ in range(4):
+        with suppress(ConnectionError, asyncio.IncompleteReadError):
+            await ask("slow")
+    await until(lambda: '"user": "slow"' in rig.router.log_file.read_text())

@@ -44,6 +44,13 @@ async def test_counts_add_up_over_workers_and_outlive_them(empty_rig):
     assert await all_counted()
 
 
+async def test_a_silent_sub_cluster_has_no_figures_for_its_load(rig):
+    await rig.silence("west")
+    series = re.findall(r'^yarn_router_sub_cluster_(\w+)\{sub_cluster="(\w+)"', await scrape(rig.server.http), re.M)
+    assert {name for name, member in series if member == "west"} == {"healthy", "active", "share"}
+    assert {"nodes", "memory_bytes", "running_applications"} < {name for name, member in series if member == "east"}
+
+
 @pytest.mark.real
 async def test_promtool_accepts_the_metrics_and_the_alerts_and_dashboard_name_only_those(rig):
     await rig.client.submit()

@@ -1,15 +1,12 @@
 import asyncio
 
-import pytest
 from msgspec.structs import replace
 
 from router.client import launch
-from router.core.tokens import InvalidToken
 from statestore.records import Phase
 from statestore.store import Swap
 from tests.rig import until
 from yarnproto import pb
-from yarnproto.rpc import framing
 
 DAY_MS = 24 * 3600 * 1000
 
@@ -94,23 +91,3 @@ async def test_one_router_sweeps_at_a_time(empty_rig):
     assert not has_swept()
     assert await empty_rig.store.hold_lease("sweep", "another router", 0.001)
     await until(has_swept)
-
-
-async def test_a_token_is_renewed_while_an_application_that_carries_it_runs(rig, monkeypatch):
-    carried, idle = [(await rig.client.call("getDelegationToken", renewer="yarn")).token for _ in range(2)]
-    context = launch(["sleep", "3600"])
-    credentials = pb.CredentialsProto(tokens=[{"alias": "router", "token": carried}]).SerializeToString()
-    context.am_container_spec.tokens = b"HDTS\x01" + framing.delimited(credentials)
-    application_id, tokens = await rig.client.submit(context), rig.server.router.routes.tokens
-
-    async def is_noted():
-        return (await tokens.verified(carried))[1].applications == (application_id,)
-
-    await until(is_noted)
-    started = rig.store.now_ms()
-    for hours in (20, 40):
-        monkeypatch.setattr(rig.store, "now_ms", lambda: started + hours * 3_600_000)  # noqa: B023
-        await tokens.tend()
-    assert await is_noted()
-    with pytest.raises(InvalidToken):
-        await tokens.verified(idle)

@@ -6,7 +6,7 @@ import signal
 import sqlite3
 import ssl
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import aiohttp
 import pytest
@@ -18,6 +18,7 @@ from router.core.endpoints import ask_once
 from router.security.kerberos import Kerberos
 from router.upstream.connecting import connect
 from tests.rig import until
+from tests.secure.conftest import PRINCIPAL
 from tests.secure.test_jobs import certified
 from yarnproto import ids, pb, token_formats
 from yarnproto.errors import HadoopError
@@ -222,6 +223,26 @@ async def test_the_http_port(site, world, http):
     ] > time.time() * 1000
     assert (await http("DELETE /ws/delegation-token", **shown)).status == 200
     assert (await http("GET /ws/info", headers={"X-Hadoop-Delegation-Token": token})).status == 401
+
+
+@pytest.mark.parametrize("judge", ["the RM", "the router"])
+async def test_a_renewer_is_the_user_that_auth_to_local_gives(site, judge):
+    address = site.first.rpc if judge == "the router" else site.hadoop["east"].client_addresses[0]
+
+    async def answer(user, method, request):
+        endpoint = connect(address, kerberos=login(site, user))
+        with suppress(HadoopError):
+            return await ask_once(endpoint, method, Caller(user, is_router=True), request.SerializeToString(), 20)
+
+    async def token_for(renewer):
+        issued = await answer("alice", "getDelegationToken", pb.GetDelegationTokenRequestProto(renewer=renewer))
+        return issued and pb.GetDelegationTokenResponseProto.FromString(issued).token
+
+    assert await token_for("bob@OTHER.REALM") is None
+    request = pb.RenewDelegationTokenRequestProto(token=await token_for(PRINCIPAL))
+    for method in ("renewDelegationToken", "cancelDelegationToken"):  # Their requests are alike.
+        assert await answer("gateway", method, request) is None
+        assert await answer("gateway/localhost", method, request) is not None
 
 
 async def test_a_stranger_sees_no_more_than_from_the_rm(site, world, http):
