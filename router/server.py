@@ -74,7 +74,7 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         router = Router(federation)
         metrics = Metrics(router, workers_directory)
         await stack.enter_async_context(_in_background(metrics.keep_sharing()))
-        watcher = Watcher(federation, web.configuration, settings.copy_file)
+        watcher = Watcher(federation, web.configuration)
         await stack.enter_async_context(_in_background(watcher.run()))
         await watcher.first_look()
         await stack.enter_async_context(_in_background(Sweeper(router.routes).run()))

@@ -2,12 +2,11 @@
 
 import getpass
 import re
-import zlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationError, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from router.core.limits import Limits
 from router.membership.registry import parse_member
@@ -107,13 +106,6 @@ class Settings(BaseSettings):
         return self.state_dir.expanduser() / admin_token.FILE_NAME
 
     @property
-    def copy_file(self) -> Path | None:
-        """Where the copy of a shared store's membership is kept. A mistyped URL finds none."""
-        if self.store_url.lower().startswith("sqlite:"):
-            return None
-        return self.state_dir.expanduser() / f"copy-{zlib.crc32(self.store_url.encode()):08x}.json"
-
-    @property
     def listeners(self) -> dict[str, Address]:
         return {name: address for name in PORT_NAMES if (address := getattr(self, name)) is not None}
 
@@ -154,6 +146,8 @@ def load(config: Path | None = None, **flags: Any) -> Settings:
         raise UserError(f"{config}: unknown setting {name!r}{suggestion(name, Settings.model_fields)}")
     try:
         return Settings(**{**from_file, **EnvSettingsSource(Settings)(), **given})
+    except (SettingsError, RecursionError) as error:
+        raise UserError(f"a YARN_ROUTER_* variable does not hold usable JSON: {error}") from None
     except ValidationError as error:
         problem = error.errors()[0]
         where = f"setting {'.'.join(map(str, problem['loc']))}: " if problem["loc"] else ""

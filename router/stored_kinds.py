@@ -98,9 +98,13 @@ STORED_KINDS: tuple[StoredKind[Any], ...] = (
     StoredKind(store.DRILL_HISTORY, lambda drill, _: drill.number, _check_drill),
     StoredKind(store.ISSUED_IDS, _only, _check_issued_ids),
     StoredKind(store.ADMIN_TOKEN, _only, _check_digest),
-    StoredKind(tokens._KEYS, lambda _, key: int(key), _check_signing_key),
-    StoredKind(tokens._COUNTERS, lambda _, key: key, _check_sequence),
-    StoredKind(tokens._GRANTS, lambda grant, _: tokens.Identifier.FromString(grant.identifier).sequenceNumber),
+    StoredKind(tokens.SIGNING_KEYS, lambda _, key: int(key), _check_signing_key),
+    StoredKind(tokens.COUNTERS, lambda _, key: key, _check_sequence),
+    StoredKind(tokens.GRANTS, lambda grant, _: tokens.Identifier.FromString(grant.identifier).sequenceNumber),
+    StoredKind(tokens.CARRIED, lambda _, key: ids.canonical(key)),
+    StoredKind(store.CANCELLED_TOKENS, _only),
+    StoredKind(store.SHARED_TIMESTAMPS, _only),
+    StoredKind(store.PULSE, _only),
 )
 _BY_NAME = {each.kind.name: each for each in STORED_KINDS}
 

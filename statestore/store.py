@@ -66,6 +66,8 @@ DRILL_HISTORY = Kind("drill-history", Drill)
 PULSE = Kind(PULSE_KIND, Pulse)
 # The members whose RMs gave out ids with the same timestamp, by that timestamp.
 SHARED_TIMESTAMPS = Kind("shared-timestamps", dict[int, tuple[str, ...]])
+# The digests of cancelled delegation tokens, each with the end of its life.
+CANCELLED_TOKENS = Kind("cancelled-tokens", dict[str, int])
 LEASES = Kind("lease", _Lease)
 
 

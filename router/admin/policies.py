@@ -10,7 +10,7 @@ from policies.rules import RuleSet
 from router.admin.homes import describe_home, describe_placement
 from router.admin.refusals import invalid, refused
 from router.core import summaries
-from router.core.calls import Call
+from router.core.calls import Call, Caller
 from router.core.federation import Federation
 from router.core.methods import Routes
 from router.core.placing import placement_of
@@ -112,9 +112,8 @@ def _dry_run(federation: Federation, rules: RuleSet, job: Job, version: int) -> 
 
 async def explain_placement(routes: Routes, call: Call) -> api.Placement:
     federation, query = routes.federation, call.message
-    job = application_job(
-        query.submission, summaries.of_submission(query.submission, query.user or call.caller.user, 0)
-    )
+    user = Caller(query.user or call.caller.user).short_name
+    job = application_job(query.submission, summaries.of_submission(query.submission, user, 0))
     if query.HasField("policy_text"):
         return _dry_run(federation, await _checked(federation, query.policy_text), job, 0)
     if federation.policy.rules is None:

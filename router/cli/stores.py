@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from router.settings import Settings
     from statestore.store import StateStore
 
-app = App("store", help="Upgrade a state store, or move its contents to another.")
+app = App("store", help="Upgrade a state store, accept a restored one, or move its contents to another.")
 
 _File = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
@@ -107,6 +107,15 @@ def import_records(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE)
     with _opened(file, "rb", sys.stdin.buffer) as lines:
         choice.run(lambda store: import_lines(store, lines, check_record, progress))
     progress.show()
+
+
+@app.command
+def accept(*, choice: StoreChoice = DEFAULT_STORE) -> None:
+    """Let a restored store's older state stand. Run it before the routers start, or they repair it from their copies."""
+    from statestore.timeline import accept_as_it_is
+
+    choice.run(accept_as_it_is)
+    print("Routers will take the store's sub-clusters, policy and tokens as they are now.")
 
 
 @app.command

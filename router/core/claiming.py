@@ -46,6 +46,8 @@ class Submission:
     place: Place
     request_for: Callable[[Member], bytes]
     inquiry: Callable[[], Inquiry]
+    # Called once the call has ended, if an RM has or may have taken its request: with True if that surely started it.
+    on_sent: Callable[[bool], None] | None = None
 
 
 class Sender:
@@ -66,6 +68,9 @@ class Sender:
         self._fixed_home: Home | None = None
         self._is_only_sender = False  # of a record that had been closed
         self._passed_over: set[str] = set()
+        self._has_opened_claim = False  # An RM says yes to a repeat too, so only this shows that it was none.
+        self._may_be_taken = False
+        self._has_started_it = False
 
     async def run(self) -> bytes:
         try:
@@ -73,6 +78,8 @@ class Sender:
         finally:
             for claim in filter(None, (self._unsent_claim, self._claim_under_way)):
                 self._federation.in_background(self._release(claim))
+            if self._may_be_taken and self._submission.on_sent:
+                self._submission.on_sent(self._has_started_it)
 
     async def _attempt(self) -> bytes:
         if (era := await self._federation.era()) != self._era:
@@ -80,6 +87,7 @@ class Sender:
             self._era, self._fixed_home = era, None
         while self._fixed_home is None:
             home, is_ours = await self._claim()
+            self._has_opened_claim = is_ours
             if not is_ours:
                 self._unsent_claim = None
                 if home.summary.user != self._submission.summary.user:
@@ -169,7 +177,7 @@ class Sender:
             if current is None:
                 raise Unavailable("an earlier submit of this id has just given up")
             if swap.new is not None and current.nonce == swap.new.nonce:
-                self._is_only_sender = home.phase == Phase.ABSENT
+                self._has_opened_claim = self._is_only_sender = home.phase == Phase.ABSENT
                 return current
             if current.nonce == home.nonce:
                 await self._catch_up(member)
@@ -219,7 +227,14 @@ class Sender:
             await member.until_answering(self._call)
         if self._federation.timeline.pulse.era != self._era or member.info.incarnation != home.incarnation:
             raise NotSent("the state store has changed since the claim was made")
-        answer = await member.forward(self._call, self._submission.request_for(member))
+        request = self._submission.request_for(member)
+        earlier, self._may_be_taken = self._may_be_taken, True
+        try:
+            answer = await member.forward(self._call, request)
+        except (NotSent, HadoopError):
+            self._may_be_taken = earlier
+            raise
+        self._has_started_it = self._has_opened_claim
         self._federation.tallies.placements[member.id, home.placement.policy] += 1
         if not ids.is_reservation(home.id):
             self._homes.remember(home.id, member, home)

@@ -21,14 +21,24 @@ from statestore.backend import Document, StoreUnavailable
 from statestore.batching import Batcher
 from statestore.mirror import Mirror
 from statestore.records import Drill, DrillPlan, Home, Intent, IssuedIds, SubClusterInfo
-from statestore.store import ADMIN_TOKEN, DRILL, ISSUED_IDS, MEMBERS, ONLY, POLICY, SHARED_TIMESTAMPS, StateStore
+from statestore.store import (
+    ADMIN_TOKEN,
+    CANCELLED_TOKENS,
+    DRILL,
+    ISSUED_IDS,
+    MEMBERS,
+    ONLY,
+    POLICY,
+    SHARED_TIMESTAMPS,
+    StateStore,
+)
 from statestore.timeline import Timeline
 from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
 
-# What operators have decided. Each router keeps a copy, with which it repairs a store that has gone back in time.
-KEPT_KINDS = [kind.name for kind in (MEMBERS, POLICY, ADMIN_TOKEN, DRILL)]
+# What people have decided. Each router keeps a copy, with which it repairs a store that has gone back in time.
+KEPT_KINDS = [kind.name for kind in (MEMBERS, POLICY, ADMIN_TOKEN, CANCELLED_TOKENS, DRILL)]
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,7 @@ class Federation:
         # The timestamp and number of the highest id that any router was seen to take, whatever the store says now.
         self.highest_id = (0, 0)
         self.shared_timestamps: dict[int, tuple[str, ...]] = {}
+        self.cancelled_tokens: dict[str, int] = {}
         self.on_new_shared_timestamp: Callable[[], None] = lambda: None
         # All but the removed ones, in order of id.
         self.members: list[Member] = []
@@ -98,6 +109,7 @@ class Federation:
     def apply(self, documents: list[Document]) -> None:
         self.policy.follow(POLICY.select(documents).get(ONLY))
         self.access.token_digest = ADMIN_TOKEN.select(documents).get(ONLY, "")
+        self.cancelled_tokens = CANCELLED_TOKENS.select(documents).get(ONLY, {})
         self.note_issued(ISSUED_IDS.select(documents).get(ONLY, IssuedIds(0, {})))
         if (shared := SHARED_TIMESTAMPS.select(documents).get(ONLY, {})) != self.shared_timestamps:
             self.shared_timestamps = shared

@@ -71,7 +71,12 @@ class Router:
             return
         method = call.method
         hint = self._hints.get(call.key) if method.route is _HOME else None
-        if hint is None or hint.member.silence is not None or hint.member.drill is not None:
+        if (
+            hint is None
+            or hint.member.silence is not None
+            or hint.member.drill is not None
+            or (hint.may_have_twin and method.changes_state)
+        ):
             self._start(call, partial(method.handler, self.routes, call))
             return
         # Polling outnumbers everything else, so a first attempt at a known home needs no task.

@@ -68,10 +68,11 @@ class Submitter:
             request = _for_any_node(call.request) if self._placer.drops_locality(job, member) else call.request
             return request + request_addition(member.scheduler_addresses, member.web_addresses)
 
-        answer = await self.place_application(call, context, request_for)
+        return await self.place_application(call, context, request_for)
+
+    def _note_tokens(self, call: Call, context: pb.ApplicationSubmissionContextProto, has_started_it: bool) -> None:
         if TOKEN_KIND.encode() in (credentials := context.am_container_spec.tokens):
-            self._federation.in_background(self._tokens.note_carried(call.key, credentials))
-        return answer
+            self._federation.in_background(self._tokens.note_carried(call.key, credentials, has_started_it))
 
     async def place_application(
         self, call: Call, context: pb.ApplicationSubmissionContextProto, request_for: Callable[[Member, Job], bytes]
@@ -90,6 +91,7 @@ class Submitter:
                 place=await self._placement(call, context, job),
                 request_for=lambda member: request_for(member, job),
                 inquiry=lambda: application_inquiry(call.key),
+                on_sent=partial(self._note_tokens, call, context),
             )
             return await Sender(self._federation, self._homes, self._finder, call, submission).run()
         finally:

@@ -1,6 +1,7 @@
 """Delegation tokens. The router issues its own, which hold on every router and mean nothing to an RM."""
 
 import asyncio
+import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ from router.core.calls import Call, Caller
 from router.core.federation import Federation
 from router.core.holding import hold
 from router.core.summaries import text
-from statestore.store import Kind
+from statestore.store import CANCELLED_TOKENS, ONLY, Kind
 from yarnproto import errors, ids, pb, token_formats
 from yarnproto.errors import HadoopError
 
@@ -24,6 +25,7 @@ _DAY_MS = 24 * 3600 * 1000
 RENEWAL_MS = _DAY_MS
 _LIFE_MS = 7 * _DAY_MS
 _TOKENS_PER_APPLICATION = 4
+_CANCELLED_KEPT = 1000
 
 Identifier = pb.YARNDelegationTokenIdentifierProto
 
@@ -33,16 +35,16 @@ class _Grant(Struct, frozen=True):
     expires_ms: int
     # Kept here and not in the token. An RM would ask itself to renew a token that names a renewer, and fail the job.
     renewer: str
-    # In stored grants that are older than _CARRIED: some that were submitted with it.
+    # In stored grants that are older than CARRIED: some that were submitted with it.
     applications: tuple[str, ...] = ()
 
 
 # A key's id is the day on which it signs, so keys roll with no router in charge.
-_KEYS = Kind("token-key", bytes)
-_COUNTERS = Kind("counter", int)
-_GRANTS = Kind("token", _Grant)
+SIGNING_KEYS = Kind("token-key", bytes)
+COUNTERS = Kind("counter", int)
+GRANTS = Kind("token", _Grant)
 # For each application, until it ends: the keys of the grants that it was submitted with.
-_CARRIED = Kind("carried-tokens", list[str])
+CARRIED = Kind("carried-tokens", list[str])
 
 
 class InvalidToken(Exception):
@@ -74,7 +76,7 @@ class Tokens:
         async def attempt() -> pb.TokenProto:
             now = self._federation.store.now_ms()
             key_id, key = await self.key_of_today()
-            sequence = await self._store.update(_COUNTERS, "tokens", lambda last: (last or 0) % ids.MAX_SEQUENCE + 1)
+            sequence = await self._store.update(COUNTERS, "tokens", lambda last: (last or 0) % ids.MAX_SEQUENCE + 1)
             identifier = Identifier(
                 owner=call.caller.user,
                 renewer="",
@@ -85,7 +87,7 @@ class Tokens:
                 masterKeyId=key_id,
             ).SerializeToString()
             grant = _Grant(identifier, now + RENEWAL_MS, renewing_user)
-            await self._store.update(_GRANTS, str(sequence), lambda _: grant)
+            await self._store.update(GRANTS, str(sequence), lambda _: grant)
             call.key = f"token {sequence}"
             # The client fills in the service, which is the address that it dialled.
             return pb.TokenProto(identifier=identifier, password=_sign(key, identifier), kind=TOKEN_KIND, service="")
@@ -97,10 +99,10 @@ class Tokens:
 
     async def key_of_today(self) -> tuple[int, bytes]:
         key_id = self.key_id_of_today()
-        return key_id, await self._store.update(_KEYS, str(key_id), lambda key: key or secrets.token_bytes(32))
+        return key_id, await self._store.update(SIGNING_KEYS, str(key_id), lambda key: key or secrets.token_bytes(32))
 
     async def key(self, key_id: int) -> bytes | None:
-        return await self._store.get(_KEYS, str(key_id))
+        return await self._store.get(SIGNING_KEYS, str(key_id))
 
     async def renew(self, call: Call) -> bytes:
         expires_ms = await self.renew_token(call, call.message.token)
@@ -120,7 +122,7 @@ class Tokens:
                 raise _invalid("it has just been cancelled")
             return replace(grant, expires_ms=expires_ms)
 
-        await self._store.update(_GRANTS, str(identifier.sequenceNumber), extend)
+        await self._store.update(GRANTS, str(identifier.sequenceNumber), extend)
         return expires_ms
 
     async def cancel(self, call: Call) -> bytes:
@@ -131,7 +133,18 @@ class Tokens:
         identifier, grant = await self._shown(call, token)
         if call.caller.user != identifier.owner and call.caller.short_name != grant.renewer:
             _deny(f"{call.caller.user} is neither the owner nor the renewer of this token")
-        await hold(call, self._federation.random, lambda: self._store.remove(_GRANTS, str(identifier.sequenceNumber)))
+
+        def note(cancelled: dict[str, int] | None) -> dict[str, int]:
+            alive = [each for each in (cancelled or {}).items() if each[1] > self._store.now_ms()]
+            return dict([*alive, (_digest(grant.identifier), identifier.maxDate)][-_CANCELLED_KEPT:])
+
+        async def attempt() -> None:
+            # Routers keep a copy of this list, so a store that goes back in time revives none of its tokens.
+            await self._store.update(CANCELLED_TOKENS, ONLY, note)
+            await self._store.remove(GRANTS, str(identifier.sequenceNumber))
+            await self._federation.refresh()
+
+        await hold(call, self._federation.random, attempt)
 
     async def note_carried(self, application_id: str, credentials: bytes, has_started_it: bool) -> None:
         """For a submit that an RM has or may have taken.
@@ -141,7 +154,7 @@ class Tokens:
         """
         renewable = await self._renewable_in(credentials)
         if keys := [str(identifier.sequenceNumber) for identifier in renewable]:
-            await self._store.update(_CARRIED, application_id, lambda first: keys if has_started_it else first or keys)
+            await self._store.update(CARRIED, application_id, lambda first: keys if has_started_it else first or keys)
         for identifier in renewable if has_started_it else ():
             await self._extend(identifier)
 
@@ -162,9 +175,10 @@ class Tokens:
             identifier = Identifier.FromString(encoded_identifier)
         except DecodeError:
             raise InvalidToken("it cannot be decoded") from None
-        grant = await self._store.get(_GRANTS, str(identifier.sequenceNumber))
+        grant = await self._store.get(GRANTS, str(identifier.sequenceNumber))
         key = await self.key(identifier.masterKeyId)
-        if grant is None or key is None or grant.identifier != encoded_identifier:
+        is_cancelled = _digest(encoded_identifier) in self._federation.cancelled_tokens
+        if grant is None or key is None or grant.identifier != encoded_identifier or is_cancelled:
             raise InvalidToken("it was cancelled, or no router issued it")
         if grant.expires_ms < self._store.now_ms():
             raise InvalidToken("it has expired")
@@ -188,25 +202,29 @@ class Tokens:
 
     async def tend(self) -> None:
         """Forgets what has expired, and renews what running applications carry."""
-        carried, now = await self._store.all(_CARRIED), self._store.now_ms()
+        carried, now = await self._store.all(CARRIED), self._store.now_ms()
         running = await self._running(carried)
         in_use = {sequence for application_id in running for sequence in carried[application_id]}
-        for sequence, grant in (await self._store.all(_GRANTS)).items():
+        for sequence, grant in (await self._store.all(GRANTS)).items():
             is_due = grant.expires_ms < now + RENEWAL_MS // 2
             if grant.expires_ms < now:
-                await self._store.remove(_GRANTS, sequence)
+                await self._store.remove(GRANTS, sequence)
             elif is_due and (sequence in in_use or await self._running(grant.applications)):
                 with suppress(HadoopError):
                     await self._extend(Identifier.FromString(grant.identifier))
         for application_id in carried.keys() - running:
-            await self._store.remove(_CARRIED, application_id)
-        for key_id in await self._store.all(_KEYS):
+            await self._store.remove(CARRIED, application_id)
+        for key_id in await self._store.all(SIGNING_KEYS):
             if (int(key_id) + 1) * _DAY_MS + _LIFE_MS < now:
-                await self._store.remove(_KEYS, key_id)
+                await self._store.remove(SIGNING_KEYS, key_id)
 
     async def _running(self, application_ids: Iterable[str]) -> set[str]:
         homes = await asyncio.gather(*map(self._store.get_home, application_ids))
         return {home.id for home in homes if home and not home.phase.is_closed}
+
+
+def _digest(identifier: bytes) -> str:
+    return hashlib.sha256(identifier).hexdigest()[:16]
 
 
 def _sign(key: bytes, identifier: bytes) -> bytes:

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path
 
 import structlog
 
@@ -18,9 +17,7 @@ _REFRESH_SECONDS = 0.5
 
 
 class Watcher:
-    def __init__(
-        self, federation: Federation, read_configuration: ReadConfiguration, copy_file: Path | None = None
-    ) -> None:
+    def __init__(self, federation: Federation, read_configuration: ReadConfiguration) -> None:
         self._federation = federation
         self._read_configuration = read_configuration
         self._tasks: dict[Member, asyncio.Task[None]] = {}

@@ -187,6 +187,17 @@ async def test_a_token_that_was_replaced_after_the_restore_stands(rig, url, stor
     await works(rig, admin_token.read(rig.directory / "admin-token"))
 
 
+async def test_a_cancelled_delegation_token_stays_cancelled(rig, url, store):
+    token = (await rig.client.call("getDelegationToken", renewer="alice")).token
+    restore = await back_up(store)
+    await rig.client.call("cancelDelegationToken", token=token)
+    await rig.stop_routers()
+    await restore()
+    await rig.start_router(store=url)
+    with fails_with(errors.YARN, "cancelled"):
+        await rig.client.call("renewDelegationToken", token=token)
+
+
 def test_a_standby_whose_clock_is_behind_gives_higher_ids_all_the_same():
     now_ms = int(time.time()) * 1000
     before = minting._with_next_block(IssuedIds(0, {}), now_ms, "first", (0, 0))
