@@ -62,3 +62,12 @@ class HadoopError(Exception):
         return self.class_name in (ACCESS_CONTROL, AUTHORIZATION) or (
             self.class_name == YARN and "AccessControlException" in self.message
         )
+
+
+def reply_too_large(limit: int) -> HadoopError:
+    """Asking again would not help, so it is of a class that no client retries."""
+    return HadoopError(
+        YARN,
+        f"The ResourceManager's reply is over the limit of {limit:,} bytes for one message. "
+        "Ask for less, with filters or a limit.",
+    )

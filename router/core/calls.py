@@ -55,6 +55,10 @@ class NoReply(Unavailable):
     """The RM may or may not have carried out the call."""
 
 
+class RouterFault(NoReply):
+    """The router's own code failed on the way to the RM or back. The cause is in the log."""
+
+
 class ToldToWait(NoReply):
     """A "try later" from a member. From another router, that does not mean that nothing happened."""
 

@@ -8,7 +8,8 @@ import grpc
 from router.core.calls import Caller, NoReply, Outcome, Unreachable, outcome_of
 from router.upstream.rpc import CONNECT_SECONDS
 from router.upstream.tasks import TaskEndpoint
-from yarnproto import grpc_mapping, pb
+from yarnproto import errors, grpc_mapping, pb
+from yarnproto.rpc.framing import MAX_FRAME_BYTES
 
 SCHEME = "grpc://"
 
@@ -42,9 +43,16 @@ class GrpcEndpoint(TaskEndpoint):
             return await stub(request, metadata=_metadata(caller), timeout=deadline - asyncio.get_running_loop().time())
         except grpc.aio.AioRpcError as failure:
             error = grpc_mapping.error_from(failure.details(), failure.trailing_metadata())
+            if error is None and _is_reply_too_large(failure):
+                return errors.reply_too_large(MAX_FRAME_BYTES)
             if error is None:
                 return NoReply(f"{self.address}: {failure.details()}")
             return outcome_of(self.address, error)
+
+
+def _is_reply_too_large(failure: grpc.aio.AioRpcError) -> bool:
+    """The status has other causes too. Only this one's text ends with the channel's own limit."""
+    return failure.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_FRAME_BYTES})" in str(failure.details())
 
 
 async def _becomes_ready(channel: grpc.aio.Channel) -> bool:

@@ -3,11 +3,13 @@
 import asyncio
 import os
 import uuid
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 from itertools import count
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
+import structlog
 from google.protobuf.message import DecodeError
 
 from router.core.calls import Caller, NoReply, NotSent, Outcome, Unavailable, Unreachable, outcome_of
@@ -16,21 +18,34 @@ from router.security.link import SaslLink
 from yarnproto.addresses import Address
 from yarnproto.errors import Detail
 from yarnproto.rpc import framing
-from yarnproto.rpc.client import ClientCodec, FatalReply, read_reply
-from yarnproto.rpc.framing import FrameReader, FramingError
+from yarnproto.rpc.client import ClientCodec, FatalReply, ReplyReader, read_reply
+from yarnproto.rpc.framing import FramingError
 from yarnproto.rpc.sasl import SaslError
 
 if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
+
+log = structlog.get_logger()
 
 CONNECT_SECONDS = 2.0
 _HANDSHAKE_SECONDS = 10.0
 MAX_CALLS = 8192
 _TICK_SECONDS = 0.25
 _PING_SECONDS = 60.0
+# A signed or encrypted reply must be read whole before it can be seen whose it is, even if it is over the limit.
+_MAX_PROTECTED_BYTES = 2 * framing.MAX_FRAME_BYTES
 
 _Identity = tuple[str, str | None, bool]
 _Done = Callable[[Outcome], None]
+
+
+class _Queued(NamedTuple):
+    identity: _Identity
+    method: str
+    context: bytes
+    request: bytes
+    deadline: float
+    done: _Done
 
 
 @cache
@@ -53,6 +68,9 @@ class RpcEndpoint:
         self.codec = _codec(protocol)
         self.connections: dict[_Identity, _Connection] = {}
         self.calls_in_flight = 0
+        # Calls that wait their turn for a connection, or for a place among the calls in flight.
+        self.queue: deque[_Queued] = deque()
+        self._is_queue_due = False
         self.idle_seconds = idle_seconds
         self._max_connections = max_connections
         self._max_calls = max_calls
@@ -63,16 +81,51 @@ class RpcEndpoint:
     def send(self, method: str, caller: Caller, request: bytes, deadline: float, done: _Done) -> None:
         identity = (caller.user, caller.real_user, caller.is_router)
         connection = self.connections.get(identity)
-        if (self.calls_in_flight >= self._max_calls and not caller.is_router) or (
-            connection is None and (connection := self._open(identity, caller.is_router)) is None
-        ):
-            self._loop.call_soon(done, NotSent(f"too many calls to {self.address} are in flight"))
-        else:
+        if connection is not None and self.calls_in_flight < self._max_calls:
             connection.send(method, caller.context, request, deadline, done)
+            return
+        call = _Queued(identity, method, caller.context, request, deadline, done)
+        if (caller.is_router or not self.queue) and self._start(call):
+            return
+        if len(self.queue) < MAX_CALLS:
+            self.queue.append(call)
+        else:
+            self._loop.call_soon(self._turn_away, call)
 
     def disconnect(self) -> None:
+        queued, self.queue = self.queue, deque()
         for connection in list(self.connections.values()):
             connection.close("the router closed the connection")
+        for call in queued:
+            call.done(NotSent(f"{self.address}: the router closed the connection"))
+
+    def serve_queue_soon(self) -> None:
+        if not self._is_queue_due:
+            self._is_queue_due = True
+            self._loop.call_soon(self._serve_queue)
+
+    def _serve_queue(self) -> None:
+        self._is_queue_due, now = False, self._loop.time()
+        while self.queue:
+            if self.queue[0].deadline <= now:
+                self._turn_away(self.queue.popleft())
+            elif self._start(self.queue[0]):
+                self.queue.popleft()
+            else:
+                break
+
+    def _start(self, call: _Queued) -> bool:
+        """Says whether there was room for it."""
+        is_router = call.identity[2]
+        if self.calls_in_flight >= self._max_calls and not is_router:
+            return False
+        connection = self.connections.get(call.identity) or self._open(call.identity, is_router)
+        if connection is not None:
+            connection.send(call.method, call.context, call.request, call.deadline, call.done)
+        return connection is not None
+
+    def _turn_away(self, call: _Queued) -> None:
+        call.done(NotSent(f"too many calls to {self.address} are in flight"))
 
     def flush_soon(self, connection: "_Connection") -> None:
         """The calls of one turn of the loop share a write, which costs more than all else that is done for one."""
@@ -101,6 +154,12 @@ class RpcEndpoint:
         now = self._loop.time()
         for connection in list(self.connections.values()):
             connection.tick(now)
+        if expired := [call for call in self.queue if call.deadline <= now]:
+            self.queue = deque(call for call in self.queue if call.deadline > now)
+            for call in expired:
+                self._turn_away(call)
+        if self.queue:
+            self._serve_queue()
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick) if self.connections else None
 
 
@@ -109,7 +168,7 @@ class _Connection(asyncio.Protocol):
         self._endpoint = endpoint
         self._identity = identity
         self._transport: asyncio.Transport | None = None
-        self._frames = FrameReader(framing.MAX_FRAME_BYTES)
+        self._frames = ReplyReader(framing.MAX_FRAME_BYTES)
         self._outbox: list[bytes] = []
         self._unsent: dict[int, bytes] = {}
         # An id is free again once its reply has come. One whose call timed out is not, since the reply may yet come.
@@ -124,10 +183,10 @@ class _Connection(asyncio.Protocol):
         self._connecting = asyncio.create_task(self._connect())
 
     async def _connect(self) -> None:
-        host, port = Address.parse(self._endpoint.address)
         try:
+            host, port = Address.parse(self._endpoint.address)
             kerberos = self._endpoint.kerberos
-            link = kerberos and SaslLink(self._endpoint.codec.sasl, framing.MAX_FRAME_BYTES)
+            link = kerberos and SaslLink(self._endpoint.codec.sasl, _MAX_PROTECTED_BYTES)
             async with asyncio.timeout(CONNECT_SECONDS):
                 await asyncio.get_running_loop().create_connection(lambda: link or self, host, port)
             if link and kerberos:
@@ -136,6 +195,9 @@ class _Connection(asyncio.Protocol):
             self.close(f"no connection within {CONNECT_SECONDS:g} s")
         except OSError as error:
             self.close(os.strerror(error.errno) if error.errno and error.errno > 0 else str(error))
+        except Exception:
+            log.exception("connecting to a member failed", address=self._endpoint.address)
+            self.close("the router failed while it connected, and its log has the cause")
 
     async def _shake_hands(self, link: SaslLink, kerberos: "Kerberos", host: str) -> None:
         try:
@@ -241,10 +303,18 @@ class _Connection(asyncio.Protocol):
     def _fail_call(self, call_id: int, reason: str) -> None:
         kind: type[Unavailable] = NoReply
         if self._unsent.pop(call_id, None) is not None:
-            kind = Unreachable if self._closed and self._transport is None else NotSent
+            kind = Unreachable if self._shows_unreachable() else NotSent
         self._end_call(call_id, kind(f"{self._endpoint.address}: {reason}"))
+
+    def _shows_unreachable(self) -> bool:
+        """While another connection is open, the cause may be a burst of users or the router's lack of sockets."""
+        never_opened = self._closed and self._transport is None
+        return never_opened and all(each._transport is None for each in self._endpoint.connections.values())
 
     def _end_call(self, call_id: int, outcome: Outcome) -> None:
         if (waiting := self.pending.pop(call_id, None)) is not None:
-            self._endpoint.calls_in_flight -= 1
+            endpoint = self._endpoint
+            endpoint.calls_in_flight -= 1
+            if endpoint.queue:
+                endpoint.serve_queue_soon()
             waiting[0](outcome)

@@ -4,8 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from router.core.calls import Caller, NoReply, NotSent, Outcome
+import structlog
+
+from router.core.calls import Caller, NoReply, NotSent, Outcome, RouterFault
 from router.upstream.rpc import MAX_CALLS
+
+log = structlog.get_logger()
 
 
 class TaskEndpoint(ABC):
@@ -22,8 +26,13 @@ class TaskEndpoint(ABC):
 
         def finish(task: asyncio.Task[Outcome]) -> None:
             self._calls.discard(task)
-            failed = task.cancelled() or task.exception() is not None
-            done(NoReply(f"{self.address}: the connection was closed") if failed else task.result())
+            if task.cancelled():
+                done(NoReply(f"{self.address}: the connection was closed"))
+            elif (error := task.exception()) is not None:
+                log.error("a call to a member failed", address=self.address, method=method, exc_info=error)
+                done(RouterFault(f"the router failed on a call to {self.address}, and its log has the cause"))
+            else:
+                done(task.result())
 
         task = asyncio.create_task(self._call(method, caller, request, deadline))
         self._calls.add(task)

@@ -102,7 +102,7 @@ class WebClient:
         reply = await self._negotiate(f"{base_url}/conf", self._naming(self._router))
         try:
             found = msgspec.json.decode(reply.body, type=_Configuration)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             raise NoReply(f"{base_url}/conf gave no settings (status {reply.head.status})") from None
         return {each.key: each.value for each in found.properties if each.value is not None}
 

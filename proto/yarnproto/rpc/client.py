@@ -1,9 +1,9 @@
 """The client's side of one connection."""
 
 from yarnproto import pb
-from yarnproto.errors import HadoopError
+from yarnproto.errors import HadoopError, reply_too_large
 from yarnproto.rpc import framing
-from yarnproto.rpc.framing import delimited, pack_length, take_delimited, varint
+from yarnproto.rpc.framing import FrameReader, FrameTooLarge, delimited, pack_length, take_delimited, varint
 
 _Request = pb.RpcRequestHeaderProto
 _Response = pb.RpcResponseHeaderProto
@@ -78,6 +78,38 @@ class ClientCodec:
         if len(self._headers) >= _HEADERS_KEPT:
             self._headers.clear()
         return self._headers.setdefault((call_id, method), delimited(first) + delimited(second))
+
+
+class ReplyReader(FrameReader):
+    """A reply over the limit is skipped, and an exception takes its place. The connection's other calls go on."""
+
+    def _too_large(self, size: int, rest: bytes) -> list[bytes]:
+        self._size = self._left_to_skip = size
+        self._start: bytes | None = b""  # of the frame, until its header has been read
+        # Replacing the method spares all other replies a test for this case.
+        vars(self)["feed"] = self._skip
+        return self._skip(rest)
+
+    def _skip(self, data: bytes) -> list[bytes]:
+        frames = []
+        if self._start is not None:
+            self._start += data
+            if self._start and len(self._start) > self._start[0]:
+                frames, self._start = [self._refusal(self._start)], None
+        if len(data) < self._left_to_skip:
+            self._left_to_skip -= len(data)
+            return frames
+        del vars(self)["feed"]
+        return frames + self.feed(data[self._left_to_skip :])
+
+    def _refusal(self, start: bytes) -> bytes:
+        header = _Response.FromString(take_delimited(start, 0)[0])
+        if not header.IsInitialized() or header.status != _SUCCESS:
+            raise FrameTooLarge(self._size, self.max_bytes)
+        error = reply_too_large(self.max_bytes)
+        header.status, header.errorDetail = _Response.ERROR, error.detail
+        header.exceptionClassName, header.errorMsg = error.class_name, error.message
+        return delimited(header.SerializeToString())
 
 
 # The header of a successful reply, with its length -> its call id.

@@ -107,7 +107,7 @@ class FrameReader:
             if end <= available:
                 (size,) = _unpack_length(data, position)
                 if size > self.max_bytes:
-                    raise FrameTooLarge(size, self.max_bytes)
+                    return frames + self._too_large(size, data[end:])
                 end += size
             if end > available:
                 self.partial += data[position:]
@@ -116,3 +116,7 @@ class FrameReader:
             frames.append(data[position + 4 : end])
             position = end
         return frames
+
+    def _too_large(self, size: int, rest: bytes) -> list[bytes]:
+        """`rest` is what has come after the frame's length."""
+        raise FrameTooLarge(size, self.max_bytes)
