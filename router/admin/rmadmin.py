@@ -6,6 +6,7 @@ from google.protobuf.message import Message
 
 from router.admin.members import named
 from router.admin.refusals import refused
+from router.core.addressing import means_all, word_for_all
 from router.core.calls import Call, NotSent, ToldToWait, Unavailable
 from router.core.endpoints import ask_once
 from router.core.federation import Federation
@@ -15,16 +16,28 @@ from yarnproto.errors import HadoopError
 from yarnproto.pb import rm_admin_pb2
 from yarnproto.rpc.framing import ADMIN_PROTOCOL
 
-# They name nodes, and each node is in one sub-cluster.
-_FOR_ONE_MEMBER = ("updateNodeResource", "replaceLabelsOnNodes", "mapAttributesToNodes")
+# These remove or replace something. Any other call asks, adds, or has each RM read its own files again.
+_NEEDS_A_NAME = ("removeFromClusterNodeLabels", "replaceLabelsOnNodes", "updateNodeResource", "mapAttributesToNodes")
+
+
+async def _addressed(federation: Federation, call: Call) -> list[Member]:
+    if wanted := getattr(call.message, "sub_cluster_id", ""):
+        await federation.refresh()
+        return federation.members if means_all(federation, wanted) else [await named(federation, call, wanted)]
+    if len(federation.members) > 1 and call.method.name in _NEEDS_A_NAME:
+        raise refused(
+            "Nothing was changed, because the call names no sub-cluster. "
+            f"Give -subClusterId ID, or -subClusterId '{word_for_all(federation)}' for every one. "
+            "The client sends that option only with yarn.federation.enabled=true and "
+            "yarn.federation.failover.enabled=false in its settings. "
+            "If your command has no such option, send it to the sub-cluster's own RM."
+        )
+    return federation.members
 
 
 async def forward(routes: Routes, call: Call) -> Message:
-    federation, members = routes.federation, routes.federation.members
-    if wanted := getattr(call.message, "sub_cluster_id", ""):
-        members = [await named(federation, call, wanted)]
-    elif len(members) > 1 and call.method.name in _FOR_ONE_MEMBER:
-        raise refused("Name the sub-cluster of these nodes with -subClusterId.")
+    federation = routes.federation
+    members = await _addressed(federation, call)
     outcomes = await asyncio.gather(*(_ask_active(federation, call, member) for member in members))
     failures = {member.id: each for member, each in zip(members, outcomes, strict=True) if not isinstance(each, bytes)}
     if len(members) == 1 and isinstance(outcomes[0], HadoopError):

@@ -19,14 +19,20 @@ async def ask_all(
     safe_to_resend: bool = True,
     over_http: bool = False,
     is_enough: Callable[[Outcome], bool] | None = None,
+    on_outcome: Callable[[Member, Outcome], None] | None = None,
 ) -> dict[Member, Outcome]:
-    """Each member's outcome, in the order given. One for which `is_enough` holds ends the wait early."""
+    """Each member's outcome, in the order given. One for which `is_enough` holds ends the wait early.
+
+    `on_outcome` gets each as it comes, and so has them even if the wait is cancelled.
+    """
     finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     outcomes: dict[Member, Outcome] = {}
 
     def settle(member: Member, outcome: Outcome) -> None:
         if not finished.done() and member not in outcomes:
             outcomes[member] = outcome
+            if on_outcome is not None:
+                on_outcome(member, outcome)
             if len(outcomes) == len(members) or (is_enough is not None and is_enough(outcome)):
                 finished.set_result(None)
 

@@ -1,18 +1,19 @@
-"""Calls about the whole federation: ask every member, stand in for the silent, and merge."""
+"""Calls about the whole federation. The answer is whole, or lacks only members known to be silent, or is an error."""
 
 from collections.abc import Sequence
 
-from router.core.calls import Call, Unavailable
+from google.protobuf.message import DecodeError
+
+from router.core.calls import Call, Outcome, RouterFault, Unavailable
 from router.core.fanout import ask_all
 from router.core.federation import Federation
 from router.core.holding import hold
 from router.core.members import Member
-from router.core.merges.parts import Merge, Parts, StandIn
+from router.core.merges.parts import Merge, Parts, StandIn, unreadable
+from router.core.merges.refusals import denies_the_user, has_none
+from router.core.web_answers import WebRefusal
 from yarnproto import errors
 from yarnproto.errors import HadoopError
-
-# The rest of a call's time is kept for the answer without a member that sits on it.
-_SHARE_FOR_MEMBERS = 0.8
 
 
 async def gather(
@@ -23,37 +24,81 @@ async def gather(
     stand_in: StandIn | None,
 ) -> bytes:
     """Asks `members`, or all if that is None."""
+    # Kept between attempts, so that waiting for one member costs the others nothing.
+    outcomes: dict[Member, Outcome] = {}
 
     async def attempt() -> bytes:
         asked = federation.members if members is None else members
-        now = federation.now()
-        deadline = now + (call.deadline - now) * _SHARE_FOR_MEMBERS
-        outcomes = await ask_all(
-            asked, call.method.name, call.caller, call.request, deadline, over_http=call.method.over_http
-        )
-        refusals = [outcome for outcome in outcomes.values() if isinstance(outcome, HadoopError)]
-        if refusals and not any(isinstance(outcome, bytes) for outcome in outcomes.values()):
+        await _ask_the_rest(call, asked, outcomes)
+        _raise_any_failure(call, {member: outcomes[member] for member in asked})
+        unheard = _unheard(asked, outcomes)
+        if awaited := [member for member in unheard if member.silence is None]:
+            raise Unavailable(_waiting_for(awaited, outcomes))
+
+        answers = {member: each for member in asked if isinstance(each := outcomes[member], bytes)}
+        refusals = {member: each for member in asked if isinstance(each := outcomes[member], HadoopError)}
+        denials = {member: each for member, each in refusals.items() if denies_the_user(each)}
+        if refusals and not answers:
+            # The members that the caller may use speak first.
+            refusal = min(refusals.values(), key=denies_the_user)
             # A silent member might have answered otherwise. But clients must be able to go on without a
             # feature, and a denial is not worth a wait.
-            is_final = refusals[0].is_denial or refusals[0].class_name == errors.FEATURE_NOT_ENABLED
-            if is_final or len(refusals) == len(outcomes):
-                raise refusals[0]
-        answers: dict[Member, bytes] = {}
-        missing = []
-        for member, outcome in outcomes.items():
-            if isinstance(outcome, bytes):
-                answers[member] = outcome
-                continue
-            missing.append(member.id)
-            # What an RM denies this caller, the router does not make up for.
-            is_denied = isinstance(outcome, HadoopError) and outcome.is_denial
-            if stand_in and not is_denied and (known := await stand_in(federation, call, member)) is not None:
+            if not unheard or refusal.is_denial or refusal.class_name == errors.FEATURE_NOT_ENABLED:
+                raise refusal
+        for member in unheard:
+            if stand_in and (known := await stand_in(federation, call, member)) is not None:
                 answers[member] = known
         if not answers:
-            raise Unavailable("; ".join(map(str, outcomes.values())) or "the federation has no sub-clusters")
-        call.missing = tuple(missing)
-        if len(asked) == 1 and not missing:
-            return answers[asked[0]]
-        return await merge(Parts(federation, call, answers))
+            raise Unavailable(_waiting_for(unheard, outcomes) or "the federation has no sub-clusters")
 
-    return await hold(call, federation.random, attempt)
+        call.missing = tuple(member.id for member in asked if member in unheard or member in denials)
+        if len(asked) == 1 and not unheard:
+            return answers[asked[0]]
+        in_order = {member: answers[member] for member in asked if member in answers}
+        try:
+            return await merge(Parts(federation, call, in_order, tuple(denials.values())))
+        except DecodeError as error:
+            raise unreadable(error) from None
+
+    try:
+        return await hold(call, federation.random, attempt)
+    finally:
+        outcomes.clear()  # An exception in it refers back to this frame, which would keep large answers.
+
+
+def _unheard(members: Sequence[Member], outcomes: dict[Member, Outcome]) -> list[Member]:
+    return [member for member in members if not isinstance(outcomes.get(member), bytes | HadoopError)]
+
+
+def _waiting_for(members: Sequence[Member], outcomes: dict[Member, Outcome]) -> str:
+    reasons = {member.id: outcomes.get(member, "no reply in time") for member in members}
+    return "; ".join(f"the answer needs sub-cluster {name} ({reason!s})" for name, reason in reasons.items())
+
+
+async def _ask_the_rest(call: Call, members: Sequence[Member], outcomes: dict[Member, Outcome]) -> None:
+    try:
+        await ask_all(
+            _unheard(members, outcomes),
+            call.method.name,
+            call.caller,
+            call.request,
+            call.deadline,
+            over_http=call.method.over_http,
+            on_outcome=outcomes.__setitem__,
+        )
+    finally:
+        # The call's deadline cancels the wait, and the caller is then told who kept it.
+        call.obstacle = _waiting_for(_unheard(members, outcomes), outcomes) or call.obstacle
+
+
+def _raise_any_failure(call: Call, outcomes: dict[Member, Outcome]) -> None:
+    """A member that has a part for this caller and will not give it fails the call."""
+    for member, outcome in outcomes.items():
+        if isinstance(outcome, RouterFault):
+            raise HadoopError(errors.YARN, f"Sub-cluster {member.id} gave no part of the answer: {outcome}.")
+        if isinstance(outcome, HadoopError) and not has_none(outcome) and not denies_the_user(outcome):
+            call.missing = (member.id,)
+            if isinstance(outcome, WebRefusal) or all(isinstance(each, HadoopError) for each in outcomes.values()):
+                raise outcome
+            message = f"Sub-cluster {member.id} gave no part of the answer: {outcome.message}"
+            raise HadoopError(outcome.class_name, message)

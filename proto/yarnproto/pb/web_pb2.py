@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16yarnproto/pb/web.proto\x12\nyarnrouter\"\xea\x01\n\nWebRequest\x12\x0c\n\x04verb\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12/\n\x05query\x18\x03 \x03(\x0b\x32 .yarnrouter.WebRequest.Parameter\x12\x11\n\twants_xml\x18\x04 \x01(\x08\x12\x0c\n\x04\x62ody\x18\x05 \x01(\x0c\x12\x13\n\x0b\x62ody_is_xml\x18\x06 \x01(\x08\x12\x0b\n\x03key\x18\x07 \x01(\t\x12\x13\n\x0bsub_cluster\x18\x08 \x01(\t\x12\r\n\x05token\x18\t \x01(\t\x1a(\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16yarnproto/pb/web.proto\x12\nyarnrouter\"\xeb\x01\n\nWebRequest\x12\x0c\n\x04verb\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12/\n\x05query\x18\x03 \x03(\x0b\x32 .yarnrouter.WebRequest.Parameter\x12\x11\n\twants_xml\x18\x04 \x01(\x08\x12\x0c\n\x04\x62ody\x18\x05 \x01(\x0c\x12\x13\n\x0b\x62ody_is_xml\x18\x06 \x01(\x08\x12\x0b\n\x03key\x18\x07 \x01(\t\x12\x14\n\x0csub_clusters\x18\x08 \x03(\t\x12\r\n\x05token\x18\t \x01(\t\x1a(\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'yarnproto.pb.web_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_WEBREQUEST']._serialized_start=39
-  _globals['_WEBREQUEST']._serialized_end=273
-  _globals['_WEBREQUEST_PARAMETER']._serialized_start=233
-  _globals['_WEBREQUEST_PARAMETER']._serialized_end=273
+  _globals['_WEBREQUEST']._serialized_end=274
+  _globals['_WEBREQUEST_PARAMETER']._serialized_start=234
+  _globals['_WEBREQUEST_PARAMETER']._serialized_end=274
 # @@protoc_insertion_point(module_scope)

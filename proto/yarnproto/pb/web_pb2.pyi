@@ -49,7 +49,7 @@ class WebRequest(_message.Message):
     BODY_FIELD_NUMBER: _builtins.int
     BODY_IS_XML_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
-    SUB_CLUSTER_FIELD_NUMBER: _builtins.int
+    SUB_CLUSTERS_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     verb: _builtins.str
     path: _builtins.str
@@ -59,13 +59,15 @@ class WebRequest(_message.Message):
     body_is_xml: _builtins.bool
     key: _builtins.str
     """The application, node or queue that it is about."""
-    sub_cluster: _builtins.str
-    """The one member that the caller has chosen."""
     token: _builtins.str
     """To renew or cancel."""
     @_builtins.property
     def query(self) -> _containers.RepeatedCompositeFieldContainer[Global___WebRequest.Parameter]:
         """Without the parameters that say who is calling."""
+
+    @_builtins.property
+    def sub_clusters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each value with which the query chooses a member, empty ones too."""
 
     def __init__(
         self,
@@ -77,12 +79,12 @@ class WebRequest(_message.Message):
         body: _builtins.bytes = ...,
         body_is_xml: _builtins.bool = ...,
         key: _builtins.str = ...,
-        sub_cluster: _builtins.str = ...,
+        sub_clusters: _abc.Iterable[_builtins.str] | None = ...,
         token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "body_is_xml", b"body_is_xml", "key", b"key", "path", b"path", "query", b"query", "sub_cluster", b"sub_cluster", "token", b"token", "verb", b"verb", "wants_xml", b"wants_xml"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "body_is_xml", b"body_is_xml", "key", b"key", "path", b"path", "query", b"query", "sub_clusters", b"sub_clusters", "token", b"token", "verb", b"verb", "wants_xml", b"wants_xml"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,16 +3,14 @@
 import asyncio
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from router.core import summaries
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.members import Member
 from router.core.merges.maps import merge_entries
+from router.core.merges.masters import Master, are_all_secondary, by_application
 from router.core.merges.parts import LARGE_BYTES, Parts
-from router.core.searching import primary_first
-from statestore.backend import StoreUnavailable
 from statestore.records import Phase
 from yarnproto import ids, pb, resources, states
 
@@ -99,8 +97,8 @@ async def applications(parts: Parts) -> bytes:
     repeated = await _repeated_ids(parts.answers.values())
     if repeated or await _has_unmanaged(parts.answers.values()):
         merged, aside = await _set_aside(parts, repeated, _UNMANAGED)
-        reports = await asyncio.gather(*(_one_report(parts.federation, group) for group in aside.values()))
-        merged.items.extend(report.SerializePartialToString() for report in reports if report is not None)
+        for reports in await asyncio.gather(*(_reports_of_one_id(parts.federation, group) for group in aside.values())):
+            merged.items.extend(report.SerializePartialToString() for report in reports)
         was_limited = pb.GetApplicationsRequestProto.FromString(parts.call.request).HasField("limit")
         is_short = was_limited and len(merged.items) < request.limit
         if is_short and any(len(_items(answer)) == request.limit for answer in parts.answers.values()):
@@ -114,25 +112,27 @@ async def applications(parts: Parts) -> bytes:
     return merged.SerializeToString()
 
 
-async def _one_report(federation: Federation, group: list[tuple[Member, bytes]]) -> pb.ApplicationReportProto | None:
-    report = fold_reports([pb.ApplicationReportProto.FromString(item) for _, item in group])
-    if report.unmanaged_application:
-        with suppress(StoreUnavailable):
-            home = await federation.store.get_home(ids.application_text(report.applicationId))
-            if home is not None and all(member.id != home.sub_cluster for member, _ in group):
-                return None  # Only secondary masters passed the filters, and the application did not.
-    return report
-
-
-def fold_reports(reports: list[pb.ApplicationReportProto]) -> pb.ApplicationReportProto:
-    """The application's own report, with the usage of its masters in other sub-clusters added in."""
-    primary, *others = sorted(reports, key=lambda report: primary_first(summaries.of_report(report)))
-    # Usage is -1 where the caller may not see it.
-    usages = [
-        other.app_resource_Usage
-        for other in others
-        if other.unmanaged_application and other.app_resource_Usage.num_used_containers >= 0
+async def _reports_of_one_id(
+    federation: Federation, group: list[tuple[Member, bytes]]
+) -> list[pb.ApplicationReportProto]:
+    found = [master_of(member, pb.ApplicationReportProto.FromString(item)) for member, item in group]
+    application_id = ids.application_text(found[0].report.applicationId)
+    return [
+        fold_reports(masters)
+        for masters in by_application(found)
+        if not await are_all_secondary(federation, application_id, masters)
     ]
+
+
+def master_of(member: Member, report: pb.ApplicationReportProto) -> Master[pb.ApplicationReportProto]:
+    return Master(member, summaries.of_report(report), report)
+
+
+def fold_reports(masters: Sequence[Master[pb.ApplicationReportProto]]) -> pb.ApplicationReportProto:
+    """The application's own report, with the usage of its masters in other sub-clusters added in."""
+    primary, *others = (each.report for each in masters)
+    # Usage is -1 where the caller may not see it.
+    usages = [other.app_resource_Usage for other in others if other.app_resource_Usage.num_used_containers >= 0]
     if primary.app_resource_Usage.num_used_containers >= 0:
         for usage in usages:
             _add_usage(primary.app_resource_Usage, usage)
@@ -160,7 +160,7 @@ async def reports_from_summaries(
     homes = await federation.store.list_homes(member.id, closed=False)
     if not request.application_states or not states.FINAL.isdisjoint(request.application_states):
         homes += await federation.store.list_homes(member.id, closed=True, limit=_FINISHED_PER_MEMBER)
-    passes = summaries.list_filter(request, call.caller.user)
+    passes = summaries.list_filter(request, call.caller.short_name)
     note = f"Sub-cluster {member.id} is not answering. This is the router's summary, and may be out of date."
     response = pb.GetApplicationsResponseProto()
     # The two reads are not one, so an application that has just ended may be in both.

@@ -57,10 +57,10 @@ def merge_entries(entries: Any, key: Callable[[Any], Hashable], fold: Callable[[
         for group in groups.values():
             if len(group) > 1:
                 fold(group)
-        _keep_only(entries, [group[0] for group in groups.values()])
+        keep_only(entries, [group[0] for group in groups.values()])
 
 
-def _keep_only(entries: Any, kept: list[Any]) -> None:
+def keep_only(entries: Any, kept: list[Any]) -> None:
     count = len(entries)
     entries.extend(kept)
     del entries[:count]
@@ -78,7 +78,7 @@ def _unite_repeated_fields(message: Message, skip: str = "") -> None:
     for field, values in message.ListFields():
         if field.is_repeated and field.name != skip:
             distinct = {each.SerializePartialToString() if field.message_type else each: each for each in values}
-            _keep_only(values, list(distinct.values()))
+            keep_only(values, list(distinct.values()))
 
 
 def _choose_profile(name: str, sizes: list[pb.ResourceProto]) -> pb.ResourceProto:

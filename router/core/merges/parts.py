@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.members import Member
+from yarnproto import errors
+from yarnproto.errors import HadoopError
 
 LARGE_BYTES = 4_000_000
 
@@ -17,6 +19,8 @@ class Parts:
     call: Call
     # Encoded responses, in order of member id. There is at least one.
     answers: dict[Member, bytes]
+    # From the members that this caller may not use.
+    denials: tuple[HadoopError, ...] = ()
 
     def joined(self) -> bytes:
         """Concatenated protobuf messages read as one, with their repeated fields appended."""
@@ -28,6 +32,10 @@ class Parts:
         return await asyncio.to_thread(self.joined) if is_large else self.joined()
 
 
+def unreadable(cause: Exception) -> HadoopError:
+    return HadoopError(errors.RPC_SERVER, f"A sub-cluster's answer cannot be read: {cause}")
+
+
 Merge = Callable[[Parts], Awaitable[bytes]]
-# The answer to use for a member that gave none, if anything is known.
+# The answer to use for a silent member, if anything is known.
 StandIn = Callable[[Federation, Call, Member], Awaitable[bytes | None]]

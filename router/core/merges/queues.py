@@ -8,8 +8,9 @@ from router.core.calls import Call
 from router.core.facts import is_fair, short_queue_name, walk_queues
 from router.core.federation import Federation
 from router.core.members import Member
-from router.core.merges.lists import fold_reports, reports_from_summaries
-from router.core.merges.maps import add_fields, merge_entries
+from router.core.merges.lists import fold_reports, master_of, reports_from_summaries
+from router.core.merges.maps import add_fields, keep_only
+from router.core.merges.masters import by_application
 from router.core.merges.parts import Parts
 from yarnproto import ids, pb, resources, states
 
@@ -71,7 +72,7 @@ def _merge_into_first(queues: dict[Member, pb.QueueInfoProto], path: str, member
     if statistics := [other.queueStatistics for other in others if other.HasField("queueStatistics")]:
         add_fields(first.queueStatistics, statistics)
     _merge_partitions(queues, parent, members)
-    _merge_applications(first, others)
+    _merge_applications(queues)
     _merge_children(queues, path, members)
 
 
@@ -135,14 +136,18 @@ def _merge_partitions(queues: dict[Member, pb.QueueInfoProto], parent: str, memb
             first.queueConfigurationsMap.add(partitionName=partition, queueConfigurations=merged)
 
 
-def _merge_applications(first: pb.QueueInfoProto, others: list[pb.QueueInfoProto]) -> None:
-    for other in others:
-        first.applications.extend(other.applications)
-    merge_entries(
-        first.applications,
-        lambda report: ids.application_text(report.applicationId),
-        lambda group: group[0].CopyFrom(fold_reports(group)),
-    )
+def _merge_applications(queues: dict[Member, pb.QueueInfoProto]) -> None:
+    by_id: dict[str, list[tuple[Member, pb.ApplicationReportProto]]] = {}
+    for member, queue in queues.items():
+        for report in queue.applications:
+            by_id.setdefault(ids.application_text(report.applicationId), []).append((member, report))
+    merged = []
+    for group in by_id.values():
+        if len(group) == 1:
+            merged.append(group[0][1])
+        else:
+            merged += map(fold_reports, by_application(master_of(*each) for each in group))
+    keep_only(next(iter(queues.values())).applications, merged)
 
 
 def _merge_children(queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member]) -> None:

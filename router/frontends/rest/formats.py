@@ -9,12 +9,17 @@ from xml.parsers.expat import ExpatError
 import msgspec
 import xmltodict
 
+from yarnproto.pb.web_pb2 import WebRequest
+
 Tree = dict[str, Any]
 Buffer = bytes | memoryview
 
 _XML_DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>'
 # XML cannot hold these at all.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# Code that walks a tree recurses. A scheduler's tree takes three levels for each level of queues.
+_MAX_DEPTH = 128
+_TOO_DEEP = "it is nested too deeply"
 
 
 def listed(value: Any) -> list[Any]:
@@ -62,6 +67,16 @@ def _with_repeats(pairs: list[tuple[str, Any]]) -> Tree:
     return tree
 
 
+def _shallow(tree: Tree) -> Tree:
+    """The same tree. Raises ValueError if it is too deep."""
+    level: list[Any] = [tree]
+    for _ in range(_MAX_DEPTH):
+        children = (each for node in level for each in (node.values() if isinstance(node, dict) else node))
+        if not (level := [each for each in children if isinstance(each, dict | list)]):
+            return tree
+    raise ValueError(_TOO_DEEP)
+
+
 class _Json:
     content_type = "application/json"
     _lists = msgspec.json.Decoder(dict[str, dict[str, list[msgspec.Raw]] | None])
@@ -71,16 +86,20 @@ class _Json:
         try:
             tree = json.loads(bytes(body), object_pairs_hook=_with_repeats)
         except RecursionError:
-            raise ValueError("it is nested too deeply") from None
+            raise ValueError(_TOO_DEEP) from None
         if not isinstance(tree, dict):
             raise ValueError("it is not a JSON object")
-        return tree
+        return _shallow(tree)
 
     def dump(self, tree: Tree, xml_root: str = "") -> bytes:
         return json.dumps(tree, separators=(",", ":")).encode()
 
     def items(self, body: Buffer, outer: str, inner: str) -> Sequence[Buffer]:
-        return cast(Sequence[Buffer], (self._lists.decode(body).get(outer) or {}).get(inner, ()))  # Raw is a buffer.
+        try:
+            lists = self._lists.decode(body)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(_TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
+        return cast(Sequence[Buffer], (lists.get(outer) or {}).get(inner, ()))  # Raw is a buffer.
 
     def item_id(self, item: Buffer) -> bytes:
         return found[1] if (found := self._id.search(item)) else b""
@@ -107,16 +126,13 @@ class _Xml:
             tree: Tree = xmltodict.parse(bytes(body), strip_whitespace=False)
         except (ExpatError, LookupError) as error:
             raise ValueError(str(error)) from None
-        return tree
+        return _shallow(tree)
 
     def dump(self, tree: Tree, xml_root: str = "") -> bytes:
         return _XML_DECLARATION + self._written({xml_root: tree} if xml_root else tree)
 
     def _written(self, tree: Tree) -> bytes:
-        try:
-            return _NOT_XML.sub("\ufffd", xmltodict.unparse(tree, full_document=False)).encode()
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
+        return _NOT_XML.sub("\ufffd", xmltodict.unparse(tree, full_document=False)).encode()
 
     def items(self, body: Buffer, outer: str, inner: str) -> Sequence[Buffer]:
         # An item holds no element of its own name, and "<" in text is escaped.
@@ -142,3 +158,10 @@ XML: Format = _Xml()
 
 def format_for(is_xml: bool) -> Format:
     return XML if is_xml else JSON
+
+
+def body_of(request: WebRequest) -> Tree:
+    try:
+        return format_for(request.body_is_xml).load(request.body)
+    except ValueError as error:
+        raise ValueError(f"The body cannot be read: {error}") from None

@@ -7,14 +7,16 @@ from functools import partial
 from policies.model import Job
 from router.core.calls import Call, NoReply, Outcome, Unavailable
 from router.core.fanout import ask_all
-from router.core.gathering import gather
 from router.core.holding import hold
 from router.core.members import Member
 from router.core.merges.lists import CutTooShort
+from router.core.merges.parts import unreadable
 from router.core.methods import Routes
 from router.core.web_answers import WebRefusal, status_and_body, web_answer
 from router.frontends.rest import merges, shapes
+from router.frontends.rest.choice import chosen
 from router.frontends.rest.formats import JSON, Tree, content, format_for, listed
+from router.frontends.rest.formats import body_of as body_of
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.master_variables import home_variables
@@ -23,25 +25,10 @@ from yarnproto.pb.web_pb2 import WebRequest
 _PATIENCE_SECONDS = 2.0
 
 
-def body_of(request: WebRequest) -> Tree:
-    try:
-        return format_for(request.body_is_xml).load(request.body)
-    except ValueError as error:
-        raise ValueError(f"The body cannot be read: {error}") from None
-
-
 def with_body(request: WebRequest, tree: Tree) -> bytes:
     """The RM gets the body as it was understood here, so that the two cannot read different ids in it."""
     request.body = format_for(request.body_is_xml).dump(tree)
     return request.SerializeToString()
-
-
-def chosen(routes: Routes, name: str) -> list[Member] | None:
-    if not name:
-        return None
-    if members := [member for member in routes.federation.members if member.id == name]:
-        return members
-    raise ValueError(f"There is no sub-cluster {name!r}.")
 
 
 async def new_application(routes: Routes, call: Call) -> bytes:
@@ -89,13 +76,13 @@ async def change_reservation(routes: Routes, call: Call) -> bytes:
 
 async def list_reservations(routes: Routes, call: Call) -> bytes:
     home = await routes.finder.reservation_home(call, shapes.parameter(call.message, "reservation-id"))
-    members = [home] if home else chosen(routes, call.message.sub_cluster)
-    return await gather(routes.federation, call, members, merges.added_up, None)
+    members = [home] if home else chosen(routes.federation, call)
+    return await merges.merged(routes.federation, call, members, merges.added_up, None)
 
 
 async def list_applications(routes: Routes, call: Call) -> bytes:
-    members = chosen(routes, call.message.sub_cluster)
-    ask = partial(gather, routes.federation, call, members, merges.applications, merges.summaries_stand_in)
+    members = chosen(routes.federation, call)
+    ask = partial(merges.merged, routes.federation, call, members, merges.applications, merges.summaries_stand_in)
     try:
         return await ask()
     except CutTooShort:
@@ -108,11 +95,11 @@ async def list_applications(routes: Routes, call: Call) -> bytes:
 
 async def queue_access(routes: Routes, call: Call) -> bytes:
     """A job may go to any member that has the queue."""
-    members, queue = chosen(routes, call.message.sub_cluster) or routes.federation.members, call.message.key
+    members, queue = chosen(routes.federation, call) or routes.federation.members, call.message.key
     having = [member for member in members if queue in member.facts.paths_by_name]
     if not having:
         return await to_any_member(routes, call)
-    return await gather(routes.federation, call, having, merges.strictest_access, None)
+    return await merges.merged(routes.federation, call, having, merges.strictest_access, None)
 
 
 async def to_any_member(routes: Routes, call: Call) -> bytes:
@@ -120,7 +107,7 @@ async def to_any_member(routes: Routes, call: Call) -> bytes:
 
     async def attempt() -> bytes:
         failure: Exception = Unavailable("the federation has no sub-clusters")
-        members = chosen(routes, call.message.sub_cluster) or routes.federation.members
+        members = chosen(routes.federation, call) or routes.federation.members
         for member in members:
             deadline = call.deadline if member is members[-1] else routes.federation.now() + _PATIENCE_SECONDS
             outcomes = await ask_all([member], call.method.name, call.caller, call.request, deadline, over_http=True)
@@ -138,12 +125,9 @@ async def _forward(routes: Routes, call: Call, member: Member) -> bytes:
 
 
 async def to_one_member(routes: Routes, call: Call) -> bytes:
-    name = call.message.sub_cluster
-    if not name and call.message.body:  # where Hadoop's Router has it
-        name = shapes.text(content(body_of(call.message), "subClusterId"), "subClusterId")
-    members = chosen(routes, name) or routes.federation.members
+    members = chosen(routes.federation, call) or routes.federation.members
     if len(members) != 1:
-        raise ValueError("Choose a sub-cluster with the parameter subCluster.")
+        raise ValueError("Choose one sub-cluster with the parameter subCluster.")
     return await _forward(routes, call, members[0])
 
 
@@ -154,8 +138,10 @@ async def _ask_all(members: Sequence[Member], call: Call, request: bytes, may_re
     return await ask_all(members, name, call.caller, request, deadline, safe_to_resend=may_resend, over_http=True)
 
 
-async def to_every_member(routes: Routes, call: Call) -> bytes:
-    members = chosen(routes, call.message.sub_cluster) or routes.federation.members
+async def change_members(routes: Routes, call: Call, *, must_choose: bool = False) -> bytes:
+    members = chosen(routes.federation, call, must_choose=must_choose) or routes.federation.members
+    if len(members) == 1:
+        return await _forward(routes, call, members[0])
     call.in_doubt = True
     outcomes = await _ask_all(members, call, call.request, may_resend=False)
     failures = {member.id: each for member, each in outcomes.items() if not isinstance(each, bytes)}
@@ -171,21 +157,26 @@ async def to_every_member(routes: Routes, call: Call) -> bytes:
     raise HadoopError(errors.IO, f"Done on {done}. {reasons}")
 
 
-async def _owner(routes: Routes, call: Call, node_id: str) -> Member:
+async def _owner(routes: Routes, call: Call, among: list[Member] | None, node_id: str) -> Member:
     """If all members say that they have no such node, any of them is the one to say so."""
     question = WebRequest(verb="GET", path=f"/nodes/{shapes.segment(node_id)}").SerializeToString()
 
     async def attempt() -> Member:
-        members = chosen(routes, call.message.sub_cluster) or routes.federation.members
+        members = among or routes.federation.members
         outcomes = await _ask_all(members, call, question, may_resend=True)
         found = {member: status_and_body(each)[1] for member, each in outcomes.items() if isinstance(each, bytes)}
-        recency = {member: merges.node_recency(JSON)(report) for member, report in found.items()}
+        try:
+            recency = {member: merges.node_recency(JSON)(report) for member, report in found.items()}
+        except ValueError as error:
+            raise unreadable(error) from None
         owner = max(recency, key=recency.__getitem__, default=None)
-        denials = sum(
-            isinstance(each, WebRefusal) and each.status in (400, 401, 403, 404) for each in outcomes.values()
-        )
-        # A dead node may have moved to a member that has not answered.
-        if not members or not ((owner and recency[owner][0]) or len(found) + denials == len(members)):
+        if owner and recency[owner][0]:
+            return owner
+        # A dead node may have moved to a member that has not said.
+        for each in outcomes.values():
+            if isinstance(each, WebRefusal) and each.status not in (400, 404):
+                raise each
+        if not members or any(isinstance(each, Unavailable) for each in outcomes.values()):
             raise Unavailable(f"not every sub-cluster has said whether it has node {node_id}")
         return owner or members[0]
 
@@ -196,12 +187,13 @@ async def to_node(routes: Routes, call: Call) -> bytes:
     call.key = call.message.key or shapes.parameter(call.message, "nodeId")
     if not call.key:
         return await to_any_member(routes, call)
-    return await _forward(routes, call, await _owner(routes, call, call.key))
+    return await _forward(routes, call, await _owner(routes, call, chosen(routes.federation, call), call.key))
 
 
 async def replace_labels(routes: Routes, call: Call) -> bytes:
     entries = shapes.objects(content(body_of(call.message), "nodeToLabels"), "nodeToLabels")
-    owners = {await _owner(routes, call, shapes.text(entry, "nodeId")) for entry in entries}
+    among = chosen(routes.federation, call)
+    owners = {await _owner(routes, call, among, shapes.text(entry, "nodeId")) for entry in entries}
     if len(owners) != 1:
         raise ValueError("Name nodes of one sub-cluster, so that all of them are changed or none.")
     return await _forward(routes, call, owners.pop())

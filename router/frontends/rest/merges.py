@@ -3,18 +3,17 @@
 import asyncio
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from router.core.calls import Call, Unavailable
 from router.core.federation import Federation
+from router.core.gathering import gather
 from router.core.members import Member
 from router.core.merges.lists import CutTooShort, reports_from_summaries
-from router.core.merges.parts import Parts
-from router.core.searching import primary_first
+from router.core.merges.masters import Master, are_all_secondary, by_application
+from router.core.merges.parts import Merge, Parts, StandIn, unreadable
 from router.core.web_answers import status_and_body, web_answer
 from router.frontends.rest import shapes, totals
-from router.frontends.rest.formats import Buffer, Format, Tree, content, format_for
-from statestore.backend import StoreUnavailable
+from router.frontends.rest.formats import Buffer, Format, content, format_for
 from statestore.records import Summary
 from yarnproto import pb
 from yarnproto.pb.web_pb2 import WebRequest
@@ -27,6 +26,18 @@ _TURN = 2000
 _LARGE_BYTES = 200_000
 
 
+async def merged(
+    federation: Federation, call: Call, members: Sequence[Member] | None, merge: Merge, stand_in: StandIn | None
+) -> bytes:
+    async def checked(parts: Parts) -> bytes:
+        try:
+            return await merge(parts)
+        except ValueError as error:  # It would pass for a fault of the request.
+            raise unreadable(error) from None
+
+    return await gather(federation, call, members, checked, stand_in)
+
+
 def _format(call: Call) -> Format:
     return format_for(call.message.wants_xml)
 
@@ -36,6 +47,8 @@ def _bodies(parts: Parts) -> dict[Member, Buffer]:
 
 
 async def strictest_access(parts: Parts) -> bytes:
+    if parts.denials:
+        raise parts.denials[0]
     if parts.call.missing:
         raise Unavailable(f"sub-cluster {parts.call.missing[0]} has the queue, and has not said who may use it")
     return max(parts.answers.values(), key=lambda answer: re.search(rb'allowed(": ?"?|>)false', answer) is not None)
@@ -85,16 +98,17 @@ async def nodes(parts: Parts) -> bytes:
 async def applications(parts: Parts) -> bytes:
     form, limit = _format(parts.call), totals.number(shapes.parameter(parts.call.message, "limit"))
     has_unmanaged = any(map(_UNMANAGED.search, parts.answers.values()))
-    items, groups = [], await _by_id(parts, "apps", "app")
+    items: list[Buffer] = []
+    groups = await _by_id(parts, "apps", "app")
     for application_id, group in groups.items():
-        item = group[0][1] if len(group) == 1 else _folded(form, [item for _, item in group])
-        if has_unmanaged and _UNMANAGED.search(item):
-            with suppress(StoreUnavailable):
-                home = await parts.federation.store.get_home(application_id.decode())
-                if home is not None and all(member.id != home.sub_cluster for member, _ in group):
-                    continue  # Only secondary masters passed the filters, and the application did not.
-        items.append(item)
-        if len(items) == limit:
+        if len(group) == 1 and not (has_unmanaged and _UNMANAGED.search(group[0][1])):
+            items.append(group[0][1])
+        else:
+            for masters in by_application(_master(form, *each) for each in group):
+                if not await are_all_secondary(parts.federation, application_id.decode(), masters):
+                    items.append(_folded(form, masters))
+        if limit and len(items) >= limit:
+            del items[int(limit) :]
             break
     else:
         is_cut = shapes.parameter(WebRequest.FromString(parts.call.request), "limit") and len(groups) >= (limit or 0)
@@ -103,19 +117,23 @@ async def applications(parts: Parts) -> bytes:
     return web_answer(form.joined(items, "apps", "app"))
 
 
-def _is_unmanaged(info: Tree) -> bool:
-    return info.get("unmanagedApplication") in (True, "true")
+def _master(form: Format, member: Member, item: Buffer) -> Master[Buffer]:
+    info = form.load_item(item)
+    summary = Summary(
+        shapes.text(info, "user"),
+        name=shapes.text(info, "name"),
+        start_ms=int(shapes.text(info, "startedTime") or 0),
+        unmanaged=info.get("unmanagedApplication") in (True, "true"),
+    )
+    return Master(member, summary, item)
 
 
-def _folded(form: Format, items: Sequence[Buffer]) -> bytes:
+def _folded(form: Format, masters: Sequence[Master[Buffer]]) -> Buffer:
     """The application's own report, with the usage of its masters in other sub-clusters added in."""
-
-    def order(info: Tree) -> tuple[bool, bool, int]:
-        name, started = info.get("name") or "", int(info.get("startedTime", 0))
-        return primary_first(Summary("", name=name, start_ms=started, unmanaged=_is_unmanaged(info)))
-
-    primary, *others = sorted(map(form.load_item, items), key=order)
-    for other in filter(_is_unmanaged, others):
+    if len(masters) == 1:
+        return masters[0].report
+    primary, *others = (form.load_item(each.report) for each in masters)
+    for other in others:
         for field in filter(_USAGE.search, primary):
             mine, more = totals.number(primary[field]), totals.number(other.get(field))
             if mine is not None and more is not None and min(mine, more) >= 0:  # -1 hides it from the caller

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from router.core.calls import Call, Method, Route
-from router.core.gathering import gather
 from router.core.merges.parts import Merge, StandIn
 from router.core.methods import Handler, Routes
 from router.frontends.rest import handlers, merges, shapes, tokens
+from router.frontends.rest.choice import chosen
 from yarnproto import errors, pb
 from yarnproto.errors import HadoopError
 from yarnproto.pb.web_pb2 import WebRequest
@@ -35,11 +36,13 @@ def _home(name: str, recall: Callable[[Call, pb.ApplicationReportProto], bytes] 
 
 def _all(path: str, merge: Merge, stand_in: StandIn | None = None) -> Method:
     async def handler(routes: Routes, call: Call) -> bytes:
-        return await gather(routes.federation, call, handlers.chosen(routes, call.message.sub_cluster), merge, stand_in)
+        return await merges.merged(routes.federation, call, chosen(routes.federation, call), merge, stand_in)
 
     return _row(f"GET {path}", handler)
 
 
+# A change that removes or replaces something reaches several members only if the caller says so.
+_to_named_members = partial(handlers.change_members, must_choose=True)
 _ATTEMPTS = "/apps/{app}/appattempts"
 
 # The most used come first, since they are tried in order.
@@ -66,9 +69,9 @@ REST_METHODS = [
     _all("/scheduler", merges.added_up),
     _all("/scheduler/bulk-activities", merges.added_up),
     _row("GET /scheduler/activities", handlers.to_node),
-    _row("POST /scheduler/logs", handlers.to_every_member),
+    _row("POST /scheduler/logs", handlers.change_members),
     _row("GET /scheduler-conf", handlers.to_one_member),
-    _row("PUT /scheduler-conf", handlers.to_one_member),
+    _row("PUT /scheduler-conf", _to_named_members),
     _row("GET /queues/{queue}/access", handlers.queue_access),
     _all("/nodes", merges.nodes),
     _row("GET /nodes/{node}", handlers.to_node),
@@ -80,8 +83,8 @@ REST_METHODS = [
     _all("/label-mappings", merges.added_up),
     _all("/get-node-labels", merges.added_up, merges.last_known_labels),
     _all("/get-rm-node-labels", merges.added_up, merges.last_known_labels),
-    _row("POST /add-node-labels", handlers.to_every_member),
-    _row("POST /remove-node-labels", handlers.to_every_member),
+    _row("POST /add-node-labels", handlers.change_members),
+    _row("POST /remove-node-labels", _to_named_members),
     _row("POST /reservation/new-reservation", handlers.new_reservation, changes=False),
     _row("POST /reservation/submit", handlers.submit_reservation, Route.PLACE),
     _row("POST /reservation/update", handlers.change_reservation),

@@ -7,7 +7,7 @@ from aiohttp import web
 from router.core.calls import ANONYMOUS, Call, Method, Route, Service, perform
 from router.core.web_answers import REST_PREFIX, WebRefusal, status_and_body
 from router.frontends.http import BODY, CALLER
-from router.frontends.rest import shapes
+from router.frontends.rest import choice, shapes
 from router.frontends.rest.formats import format_for
 from router.frontends.rest.methods import REST_METHODS
 from yarnproto import errors, ids
@@ -17,9 +17,15 @@ from yarnproto.pb.web_pb2 import WebRequest
 MISSING_HEADER = "X-Yarn-Missing-Sub-Clusters"
 
 # In lower case, since an RM reads some of them in any.
-_NOT_PASSED_ON = ("user.name", "doas", "delegation", "op", "subcluster")
+_NOT_PASSED_ON = ("user.name", "doas", "delegation", "op")
 _WEB_EXCEPTIONS = {400: "BadRequestException", 403: "ForbiddenException", 404: "NotFoundException"}
-_STATUSES = {errors.APPLICATION_NOT_FOUND: 404, errors.STANDBY: 503, errors.RETRIABLE: 503, errors.IO: 502}
+_STATUSES = {
+    errors.APPLICATION_NOT_FOUND: 404,
+    errors.STANDBY: 503,
+    errors.RETRIABLE: 503,
+    errors.IO: 502,
+    errors.RPC_SERVER: 502,
+}
 
 
 def rest_routes(service: Service) -> list[web.AbstractRouteDef]:
@@ -49,7 +55,9 @@ async def _handle(service: Service, method: Method, verb: str, path: str, reques
         wanted.body, wanted.body_is_xml = request[BODY], request.content_type.endswith("/xml")
     call, answer = await perform(service, method, request[CALLER], wanted.SerializeToString())
     if not isinstance(answer, bytes):
-        return _refusal(answer, wants_xml, is_named=call.caller.user != ANONYMOUS)
+        refusal = _refusal(answer, wants_xml, is_named=call.caller.user != ANONYMOUS)
+        refusal.headers.update(_headers(request, call, refusal.status))
+        return refusal
     status, body = status_and_body(answer)
     content_type = format_for(wants_xml).content_type
     return web.Response(
@@ -69,10 +77,10 @@ def _wanted(request: web.Request, verb: str, path: str) -> WebRequest:
     for name, value in request.query.items():
         if not name.isascii():  # Java takes "doA\N{LATIN SMALL LETTER LONG S}" for "doAs".
             raise ValueError("The name of a parameter must be ASCII.")
-        if name.lower() not in _NOT_PASSED_ON:
+        if name.lower() in choice.PARAMETERS:
+            wanted.sub_clusters.append(value)
+        elif name.lower() not in _NOT_PASSED_ON:
             wanted.query.add(name=name, value=value)
-        elif name.lower() == "subcluster":
-            wanted.sub_cluster = value
     return wanted
 
 
