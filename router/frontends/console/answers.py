@@ -1,14 +1,20 @@
 """What all of the console's handlers share: calls into the core, paging, and JSON answers."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from router.core.calls import Call, Caller, Method, perform
+from router.core.fanout import ask_one
+from router.core.holding import hold
+from router.core.members import Member
+from router.core.merges.parts import unreadable
+from router.core.methods import METHODS, Routes
 from router.core.service import Router
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors
@@ -31,6 +37,22 @@ async def ask(
     if isinstance(answer, HadoopError):
         raise answer
     return call, answer
+
+
+async def ask_member(
+    router: Router, member: Member, name: str, caller: Caller, request: Message, seconds: float = PATIENCE_SECONDS
+) -> bytes:
+    """That member's own answer, with nothing standing in for it. Raises HadoopError."""
+
+    async def handler(routes: Routes, call: Call) -> bytes:
+        async def attempt() -> bytes:
+            if member.silence is not None:
+                raise HadoopError(errors.STANDBY, f"Sub-cluster {member.id} is not answering.")
+            return await ask_one(member, name, caller, call.request, call.deadline)
+
+        return await hold(call, routes.federation.random, attempt)
+
+    return (await ask(router, replace(METHODS[name], handler=handler), caller, request, seconds))[1]
 
 
 async def read(router: Router, method: Method, caller: Caller, request: Message) -> Any:
@@ -67,6 +89,8 @@ def answering(handler: JsonHandler) -> Handler:
             return as_json({"error": error.headline}, _status_of(error))
         except (StoreUnavailable, StoreError):
             return as_json({"error": "The state store is not answering."}, 503)
+        except DecodeError as error:
+            return as_json({"error": unreadable(error).headline}, 502)
         except ValueError as error:
             return as_json({"error": str(error)}, 400)
 

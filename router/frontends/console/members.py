@@ -1,24 +1,18 @@
-"""What anyone may see of the members: health and load, queues and nodes."""
+"""What a caller may see of the members: health and load, queues and nodes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from aiohttp import web
 
 from router.admin.members import health_of
-from router.core.calls import Call
 from router.core.facts import Facts
-from router.core.gathering import gather
 from router.core.members import Member
-from router.core.merges import lists
-from router.core.methods import METHODS, Routes
 from router.core.service import Router
 from router.core.summaries import text
 from router.frontends.console import links
-from router.frontends.console.answers import Json, ask, page_of
+from router.frontends.console.answers import Json, ask_member, page_of
+from router.frontends.console.denials import Denials
 from router.frontends.http import CALLER
 from statestore.records import DrillPhase
 from yarnproto import pb
@@ -28,11 +22,16 @@ from yarnproto.json_form import to_dict
 _TURN = 500
 # A large RM takes a while over its list of nodes.
 _NODES_SECONDS = 3.0
+_TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True)
+# The rest of a member's health is figures that its RM has given.
+_OWN_FINDINGS = ("status", "detail", "active_address")
 
 
-async def status(router: Router, request: web.Request) -> Json:
-    """From memory alone, so it comes at once whatever is down."""
+async def status(router: Router, denials: Denials, request: web.Request) -> Json:
+    """The figures are from memory, so it comes whatever is down."""
     federation, caller = router.federation, request[CALLER]
+    members = federation.members
+    kept_out = await asyncio.gather(*(denials.keeps_out(caller, member) for member in members))
     return {
         "now_ms": federation.store.now_ms(),
         "user": caller.user,
@@ -41,7 +40,7 @@ async def status(router: Router, request: web.Request) -> Json:
         "is_store_down": federation.store.breaker.outage is not None,
         "is_drill_on": federation.drill is not None and federation.drill.phase != DrillPhase.DONE,
         "members": [
-            to_dict(health_of(member))
+            {name: value for name, value in to_dict(health_of(member)).items() if name in _OWN_FINDINGS or not hides}
             | {
                 "id": member.id,
                 "intent": member.info.intent,
@@ -50,29 +49,39 @@ async def status(router: Router, request: web.Request) -> Json:
                 "is_silent": member.silence is not None,
                 "page": links.rm_page(member, "/cluster"),
             }
-            for member in federation.members
+            for member, hides in zip(members, kept_out, strict=True)
         ],
     }
 
 
-async def queues(router: Router, request: web.Request) -> Json:
+def _gaps(failures: dict[Member, HadoopError]) -> Json:
+    """Whose part a page lacks, and why if the member is not silent."""
+    members = sorted(failures, key=attrgetter("id"))
+    return {
+        "missing": [member.id for member in members],
+        "problems": [f"{member.id}: {failures[member].headline}" for member in members if member.silence is None],
+    }
+
+
+async def queues(router: Router, denials: Denials, request: web.Request) -> Json:
+    caller = request[CALLER]
     by_path: dict[str, list[Json]] = {}
-    missing = []
+    failures: dict[Member, HadoopError] = {}
+    stale = []
 
     async def add(member: Member) -> None:
-        query = pb.GetQueueInfoRequestProto(
-            queueName="root", includeChildQueues=True, recursive=True, subClusterId=member.id
-        )
-        facts, is_stale = member.facts, True
-        if member.silence is None:
-            with suppress(HadoopError):
-                call, tree = await ask(router, METHODS["getQueueInfo"], request[CALLER], query)
-                facts, is_stale = Facts(queue_tree=tree), bool(call.missing)
-        if is_stale:
-            missing.append(member.id)
+        try:
+            facts = Facts(queue_tree=await denials.ask(caller, member, "getQueueInfo", _TREE))
+        except HadoopError as error:
+            failures[member] = error
+            # An RM that answers is the judge of who sees its queues.
+            if member.silence is None or await denials.keeps_out(caller, member):
+                return
+            facts = member.facts
+            stale.append(member.id)
         for path, queue in facts.queues.items():
             part = _describe_queue(queue, *facts.queue_shares[path])
-            by_path.setdefault(path, []).append(part | {"member": member.id, "is_stale": is_stale})
+            by_path.setdefault(path, []).append(part | {"member": member.id, "is_stale": member in failures})
 
     await asyncio.gather(*map(add, router.federation.members))
     wanted = request.query.get("search", "").strip().lower()
@@ -81,7 +90,8 @@ async def queues(router: Router, request: web.Request) -> Json:
     return {
         "queues": [{"path": path, "parts": sorted(by_path[path], key=itemgetter("member"))} for path in shown],
         "paging": paging,
-        "missing": sorted(missing),
+        "stale": sorted(stale),
+        **_gaps(failures),
     }
 
 
@@ -98,24 +108,18 @@ def _describe_queue(queue: pb.QueueInfoProto, guaranteed: float, most: float) ->
     }
 
 
-def _from_one(member: Member) -> Callable[[Routes, Call], Awaitable[bytes]]:
-    """The merged list would not say whose each node is."""
-    return lambda routes, call: gather(routes.federation, call, [member], lists.nodes, None)
-
-
 async def nodes(router: Router, request: web.Request) -> Json:
     state, only, search = (request.query.get(name, "").strip() for name in ("state", "member", "search"))
     query = pb.GetClusterNodesRequestProto(nodeStates=[pb.NodeStateProto.Value(f"NS_{state}")] if state else [])
     members = [member for member in router.federation.members if only in ("", member.id)]
+    failures: dict[Member, HadoopError] = {}
 
-    async def listed(member: Member) -> list[tuple[Member, str, bytes]] | None:
-        if member.silence is not None:
-            return None
-        method = replace(METHODS["getClusterNodes"], handler=_from_one(member))
+    async def listed(member: Member) -> list[tuple[Member, str, bytes]]:
         try:
-            _, answer = await ask(router, method, request[CALLER], query, _NODES_SECONDS)
-        except HadoopError:
-            return None
+            answer = await ask_member(router, member, "getClusterNodes", request[CALLER], query, _NODES_SECONDS)
+        except HadoopError as error:
+            failures[member] = error
+            return []
         found = []
         for count, item in enumerate(pb.EncodedList.FromString(answer).items, start=1):
             node_id = pb.NodeReportProto.FromString(item).nodeId
@@ -126,11 +130,11 @@ async def nodes(router: Router, request: web.Request) -> Json:
         return sorted(found, key=lambda node: (len(node[1]), node[1]))  # node9 comes before node10
 
     parts = await asyncio.gather(*map(listed, members))
-    shown, paging = page_of(request, [node for part in parts for node in part or ()])
+    shown, paging = page_of(request, [node for part in parts for node in part])
     return {
         "nodes": [_describe_node(*node) for node in shown],
         "paging": paging,
-        "missing": [member.id for member, part in zip(members, parts, strict=True) if part is None],
+        **_gaps(failures),
     }
 
 

@@ -11,6 +11,7 @@ from router.core.service import Router
 from router.frontends.console import administration, applications, members
 from router.frontends.console.answers import JsonHandler, answering
 from router.frontends.console.application import ApplicationPage, console_page
+from router.frontends.console.denials import Denials
 from router.frontends.console.index import Index
 
 _API = "/console/api"
@@ -30,9 +31,10 @@ _HEADERS = {
 def console_routes(router: Router, admin_methods: Mapping[str, Method]) -> list[web.AbstractRouteDef]:
     federation = router.federation
     index, application = Index(federation), ApplicationPage(router, admin_methods["getHome"])
+    denials = Denials(router)
     reads: dict[str, JsonHandler] = {
-        "status": partial(members.status, router),
-        "queues": partial(members.queues, router),
+        "status": partial(members.status, router, denials),
+        "queues": partial(members.queues, router, denials),
         "nodes": partial(members.nodes, router),
         "placements": partial(applications.count_placements, federation, index),
         "applications": partial(applications.list_applications, federation, index),

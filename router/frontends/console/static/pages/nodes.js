@@ -26,6 +26,7 @@ export const nodes = {
   view: (data, status) => [
     heading("Nodes"),
     data.missing.length > 0 && notice(`The nodes of ${data.missing.join(", ")} are missing from this list.`),
+    data.problems.map((problem) => notice(problem, "bad")),
     filters(
       textFilter("search", "Search", "Host"),
       choiceFilter("state", "State", STATES, sentenceCase),

@@ -3,20 +3,28 @@ import { loadChart, placementsChart, swatch } from "../charts.js";
 import { INTENTS, askToSetIntent } from "../dialogs.js";
 import { h } from "../dom.js";
 import { count, memory, percent, sum } from "../format.js";
-import { loadOf, samples } from "../load-history.js";
+import { hasFigures, loadOf, samples } from "../load-history.js";
 import { badge, button, card, detail, empty, gauge, heading, link, outsideLink, table } from "../parts.js";
 import { address } from "../place.js";
 
+const UNKNOWN = "Unknown";
+const ifKnown = (cell) => (member) => (hasFigures(member) ? cell(member) : detail(UNKNOWN));
+
 function totals(members) {
-  const heard = members.filter((member) => !member.is_silent);
+  const heard = members.filter(hasFigures);
   const [used, all] = [sum(heard, "used_memory_mb"), sum(heard, "memory_mb")];
   const tile = (name, value, note) => h("div", { class: "card tile" }, detail(name), h("b", {}, value), detail(note));
+  const unknown = members.filter((member) => !hasFigures(member)).map(({ id }) => id);
+  const without = unknown.length ? `, without ${unknown.join(", ")}` : "";
+  const isBlind = unknown.length > 0 && heard.length === 0;
+  const figure = (name, value, note) => (isBlind ? tile(name, UNKNOWN, "") : tile(name, value, note + without));
+  const nodes = isBlind ? "" : `${count(sum(heard, "nodes"))} nodes${without}`;
   const taking = members.filter((member) => !member.obstacle).length;
   return h("div", { key: "totals", class: "tiles" }, [
-    tile("Members taking work", `${taking} of ${members.length}`, `${count(sum(heard, "nodes"))} nodes`),
-    tile("Memory in use", percent(used / all), `${memory(used)} of ${memory(all)}`),
-    tile("Running", count(sum(heard, "running")), "applications"),
-    tile("Waiting", count(sum(heard, "pending")), `${memory(sum(heard, "pending_memory_mb"))} asked for`),
+    tile("Members taking work", `${taking} of ${members.length}`, nodes),
+    figure("Memory in use", percent(used / all), `${memory(used)} of ${memory(all)}`),
+    figure("Running", count(sum(heard, "running")), "applications"),
+    figure("Waiting", count(sum(heard, "pending")), `${memory(sum(heard, "pending_memory_mb"))} asked for`),
   ]);
 }
 
@@ -35,17 +43,18 @@ function membersTable({ members, is_administrator: isAdministrator }) {
   ];
   const load = (member) => [
     gauge(loadOf(member), percent(loadOf(member))),
-    detail(`${memory(member.used_memory_mb)} of ${memory(member.memory_mb)}`, member.is_silent && " (stale)"),
+    detail(`${memory(member.used_memory_mb)} of ${memory(member.memory_mb)}`),
   ];
-  const to = (path, member, number, query) => link(address(path, { member: member.id, ...query }), count(number));
+  const to = (path, field, query) =>
+    ifKnown((member) => link(address(path, { member: member.id, ...query }), count(member[field])));
   const columns = [
     ["Member", name, "tight"],
     ["Health", (member) => [badge(member.status), detail(member.detail)]],
     ["Intent", (member) => badge(member.intent)],
-    ["Memory", load],
-    ["Nodes", (member) => to("nodes", member, member.nodes), "number"],
-    ["Running", (member) => to("applications", member, member.running, { state: "RUNNING" }), "number"],
-    ["Waiting", (member) => to("applications", member, member.pending, { state: "ACCEPTED" }), "number"],
+    ["Memory", ifKnown(load)],
+    ["Nodes", to("nodes", "nodes"), "number"],
+    ["Running", to("applications", "running", { state: "RUNNING" }), "number"],
+    ["Waiting", to("applications", "pending", { state: "ACCEPTED" }), "number"],
     isAdministrator && ["Change", actions, "actions"],
   ];
   return table("Members", columns, members, ({ id }) => id, "No members yet. Add one with yarn-router subcluster add.");
