@@ -5,6 +5,7 @@ from playwright.async_api import expect
 
 from router.client import launch
 from statestore.records import Intent
+from tests.mishaps import deny
 from tests.rig import until
 
 pytestmark = pytest.mark.real
@@ -61,6 +62,8 @@ async def test_a_walk_through_a_failover(empty_rig, console):
         await expect(row(page, "west").first).to_be_visible()
         await go(page, "Overview")
         await expect(row(page, "east")).to_contain_text("Not answering")
+        await expect(row(page, "east").get_by_text("Unknown")).to_have_count(4)
+        await expect(main).to_contain_text("applications, without east")
 
         await standby.start()
         await expect(row(page, "east")).to_contain_text(str(standby.address))
@@ -70,6 +73,15 @@ async def test_a_walk_through_a_failover(empty_rig, console):
         await expect(page.get_by_role("link", name="Home RM")).to_have_attribute(
             "href", f"http://{standby.web_address}/cluster/app/{application_id}"
         )
+
+
+async def test_a_user_whom_an_rm_denies_is_told_so_and_sees_none_of_its_figures(rig, console):
+    deny(rig.east, "dr.who")
+    async with console(rig.server) as page:
+        await expect(row(page, "east").get_by_text("Unknown")).to_have_count(4)
+        await go(page, "Queues")
+        await expect(page.get_by_role("main")).to_contain_text("east: User dr.who (auth:SIMPLE) is not authorized")
+        await expect(row(page, "root.default")).to_contain_text("Unknown")
 
 
 async def test_an_administrator_cordons_and_runs_a_drill(rig, console, token):

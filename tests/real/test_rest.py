@@ -158,7 +158,7 @@ def test_changes_and_merges_over_two_members(hadoop, router):
     for node in nodes:
         assert call(routed, f"GET /nodes/{node}/get-labels").json()["nodeLabelInfo"][0]["name"] == "ssd"
         call(routed, f"POST /nodes/{node}/replace-labels")
-    assert call(routed, "POST /remove-node-labels?labels=ssd").status_code == 200
+    assert call(routed, "POST /remove-node-labels?labels=ssd&subCluster=all").status_code == 200
 
     def outline(value):
         if isinstance(value, dict):

@@ -167,6 +167,7 @@ async def test_an_application_appears_once_with_its_secondary_masters_usage(rig)
     secondary = pb.ApplicationReportProto(
         applicationId=ids.parse_application(application_id),
         name="UnmanagedAM-east",
+        user="alice",
         unmanaged_application=True,
         app_resource_Usage={"num_used_containers": 4, "used_resources": used},
     )
@@ -231,7 +232,7 @@ async def test_with_authentication_a_summary_goes_to_its_owner_and_administrator
 
 async def test_summaries_do_not_make_up_for_a_denial(rig):
     await rig.client.submit()
-    refuse(rig.east, "getApplications", errors.AUTHORIZATION)
+    refuse(rig.east, "getApplications", errors.ACCESS_CONTROL)
     assert await rig.client.applications(users=["alice"]) == {}
 
 

@@ -203,5 +203,4 @@ async def test_another_servers_page_is_not_the_rms_word(rig, rest, status):
     server = await rig.enter_async_context(TestServer(stranger))
     await rig.admin("updateSubCluster", sub_cluster={"id": "east", "web_addresses": [f"127.0.0.1:{server.port}"]})
     await rest(f"GET /apps/{application_id}/state", 503)
-    assert (await rest("GET /metrics"))["clusterMetrics"]["activeNodes"] == 4
-    assert rest.headers[MISSING_HEADER] == "east"
+    assert "needs sub-cluster east" in (await rest("GET /metrics", 503))["RemoteException"]["message"]
