@@ -16,9 +16,9 @@ def can(rm, method, **fields):
     rm.cluster.handlers[method] = lambda caller, request: METHODS[method].response_type(**fields)
 
 
-def refuse(rm, method, class_name):
+def refuse(rm, method, class_name, message="no"):
     def handler(caller, request):
-        raise HadoopError(class_name, "no")
+        raise HadoopError(class_name, message)
 
     rm.cluster.handlers[method] = handler
 
@@ -248,6 +248,7 @@ async def test_probes_of_a_large_rm_stay_cheap(empty_rig):
 
 
 async def test_one_members_exception_does_not_speak_for_a_silent_one(rig):
+    refuse(rig.west, "listReservations", errors.YARN, "Reservation is not enabled.")
     await rig.silence("east")
     with fails_with(errors.STANDBY):
         await rig.client.call("listReservations", queue="plan")

@@ -74,7 +74,7 @@ async def test_connections_to_an_rm_are_bounded_and_closed_when_idle(empty_rig):
     busy = [asyncio.create_task(Driver(endpoint, user).new_id()) for user in "de"]
     await asyncio.sleep(0)
     with pytest.raises(NotSent):
-        await Driver(endpoint, "f").new_id()
+        await Driver(endpoint, "f", timeout_seconds=0.01).new_id()
     probe = asyncio.create_task(Driver(endpoint, Caller("f", is_router=True)).new_id())
     rm.thaw()
     await asyncio.gather(*busy, probe)

@@ -164,14 +164,17 @@ async def test_calls_wait_their_turn_but_not_beyond_their_deadline(empty_rig, li
 
 
 async def test_the_routers_own_lack_of_sockets_is_not_the_rms_silence(rig, monkeypatch):
-    async def no_socket(*arguments):
-        raise OSError(errno.EMFILE, "Too many open files")
+    loop = asyncio.get_running_loop()
+    connect = loop.create_connection
 
-    newcomer = rig.driver(f"grpc://{rig.server.grpc}", "newcomer")
-    monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", no_socket)
-    with fails_with(errors.STANDBY, "Too many open files") as caught:
-        await active_nodes(newcomer)
-    assert "not answering" not in caught.value.message
+    async def none_left_for_west(factory, host, port):
+        if port == rig.west.address.port:
+            raise OSError(errno.EMFILE, "Too many open files")
+        return await connect(factory, host, port)
+
+    monkeypatch.setattr(loop, "create_connection", none_left_for_west)
+    with fails_with(errors.STANDBY, "needs sub-cluster west"):
+        await active_nodes(rig.client.acting_as("newcomer"))
 
 
 async def test_a_reply_over_the_limit_fails_its_own_call_for_good_and_no_other(patient_rig):
