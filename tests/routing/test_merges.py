@@ -16,9 +16,9 @@ def can(rm, method, **fields):
     rm.cluster.handlers[method] = lambda caller, request: METHODS[method].response_type(**fields)
 
 
-def refuse(rm, method, class_name):
+def refuse(rm, method, class_name, message="no"):
     def handler(caller, request):
-        raise HadoopError(class_name, "no")
+        raise HadoopError(class_name, message)
 
     rm.cluster.handlers[method] = handler
 
@@ -167,6 +167,7 @@ async def test_an_application_appears_once_with_its_secondary_masters_usage(rig)
     secondary = pb.ApplicationReportProto(
         applicationId=ids.parse_application(application_id),
         name="UnmanagedAM-east",
+        user="alice",
         unmanaged_application=True,
         app_resource_Usage={"num_used_containers": 4, "used_resources": used},
     )
@@ -231,7 +232,7 @@ async def test_with_authentication_a_summary_goes_to_its_owner_and_administrator
 
 async def test_summaries_do_not_make_up_for_a_denial(rig):
     await rig.client.submit()
-    refuse(rig.east, "getApplications", errors.AUTHORIZATION)
+    refuse(rig.east, "getApplications", errors.ACCESS_CONTROL)
     assert await rig.client.applications(users=["alice"]) == {}
 
 
@@ -247,6 +248,7 @@ async def test_probes_of_a_large_rm_stay_cheap(empty_rig):
 
 
 async def test_one_members_exception_does_not_speak_for_a_silent_one(rig):
+    refuse(rig.west, "listReservations", errors.YARN, "Reservation is not enabled.")
     await rig.silence("east")
     with fails_with(errors.STANDBY):
         await rig.client.call("listReservations", queue="plan")
