@@ -111,7 +111,7 @@ def import_records(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE)
 
 @app.command
 def accept(*, choice: StoreChoice = DEFAULT_STORE) -> None:
-    """Let a restored store's older state stand. Run it before the routers start, or they repair it from their copies."""
+    """Let a restored store's older state stand. Run it before the routers start, or they repair the store."""
     from statestore.timeline import accept_as_it_is
 
     choice.run(accept_as_it_is)

@@ -82,14 +82,15 @@ class Sender:
                 self._submission.on_sent(self._has_started_it)
 
     async def _attempt(self) -> bytes:
+        found = None
         if (era := await self._federation.era()) != self._era:
-            await self._finder.recover(self._call, self._submission.id, self._submission.inquiry)
+            found = await self._finder.recover(self._call, self._submission.id, self._submission.inquiry)
             self._era, self._fixed_home = era, None
         while self._fixed_home is None:
-            home, is_ours = await self._claim()
+            home, is_ours = (found, False) if found else await self._claim()
             self._has_opened_claim = is_ours
             if not is_ours:
-                self._unsent_claim = None
+                self._unsent_claim = found = None
                 if home.summary.user != self._submission.summary.user:
                     self._unused_record = await self._if_unused(home)
                     continue

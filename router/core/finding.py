@@ -30,21 +30,25 @@ class Finder:
         """The record, made now if a member turns out to have the id. None if none has."""
         return await self._homes.get(home_id) or await self._verified(call, home_id, None, inquiry)
 
-    async def recover(self, call: Call, home_id: str, inquiry: Callable[[], Inquiry]) -> None:
-        """Before a submit. If the id ran where its record does not say, or without one, that is put right."""
+    async def recover(self, call: Call, home_id: str, inquiry: Callable[[], Inquiry]) -> Home | None:
+        """Before a submit. Gives the record of an earlier run that the store alone might not show."""
         federation = self._federation
         if await is_of_this_era(federation, home_id):
-            return
+            return None
         # A submit whose claim the store has lost may still be on its way to an RM.
         now_ms = federation.store.now_ms()
         era_seconds = max(now_ms - federation.timeline.pulse.era_ms, 0) / 1000
         pause = CLAIM_GRACE_SECONDS - era_seconds if may_be_trusted(home_id, now_ms) else 0
-        home = await self._homes.get(home_id)
-        is_unfound = await self._verified(call, home_id, home, inquiry()) is home
-        if is_unfound and pause > 0 and not (home and home.phase.was_accepted):
+        while True:
+            recorded = await self._homes.get(home_id)
+            home = await self._verified(call, home_id, recorded, inquiry())
+            if home is not None and (home is not recorded or home.phase.was_accepted):
+                return home
+            if pause <= 0:
+                return None
             call.obstacle = f"the state store may have lost an earlier submit of {home_id}"
             await asyncio.sleep(pause)
-            await self._verified(call, home_id, await self._homes.get(home_id), inquiry())
+            pause = 0
 
     async def _verified(self, call: Call, home_id: str, home: Home | None, inquiry: Inquiry) -> Home | None:
         """Asks all members. It gives `home` itself unless one of them has the id."""

@@ -46,6 +46,9 @@ class GrpcServer:
             "grpc.max_receive_message_length": min(limits.frame_bytes, _MAX_OPTION),
             "grpc.max_allowed_incoming_connections": min(limits.connections, _MAX_OPTION),
             "grpc.server_handshake_timeout_ms": min(int(limits.handshake_seconds * 1000), _MAX_OPTION),
+            # Beyond these, gRPC cancels calls of a burst before the router has seen them.
+            "grpc.server.max_pending_requests": min(limits.calls, _MAX_OPTION),
+            "grpc.server.max_pending_requests_hard_limit": min(limits.calls, _MAX_OPTION),
             "grpc.max_concurrent_streams": min(limits.calls_per_user + 1, _MAX_OPTION),
         }
         self._server = grpc.aio.server(options=list(options.items()))

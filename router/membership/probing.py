@@ -89,8 +89,10 @@ class Prober:
             raise Unreachable("blacked out by a drill")
         deadline = self._federation.now() + _CALL_SECONDS
         try:
-            metrics = await endpoints.ask(endpoint, "getClusterMetrics", caller, b"", deadline)
-            root = await endpoints.ask(endpoint, "getQueueInfo", caller, _ROOT, deadline)
+            metrics, root = await asyncio.gather(  # At once, or a slow RM would have half the patience for each.
+                endpoints.ask(endpoint, "getClusterMetrics", caller, b"", deadline),
+                endpoints.ask(endpoint, "getQueueInfo", caller, _ROOT, deadline),
+            )
         except HadoopError as error:
             # It is there, and may well serve users. But nothing is placed where the load is unknown.
             if member.refusal is None:

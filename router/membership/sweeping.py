@@ -81,7 +81,8 @@ class Sweeper:
                     await self._save_facts(member)
                 await self._forget_old(member)
             except (Unavailable, HadoopError) as error:
-                log.debug("a member was not swept", sub_cluster=member.id, reason=str(error))
+                say = log.debug if member.silence else log.warning  # Its silence is in the log already.
+                say("a member was not swept", sub_cluster=member.id, reason=str(error))
         if self._federation.now() >= self._tokens_due:
             await self._routes.tokens.tend()
             self._tokens_due = self._federation.now() + _TOKEN_SECONDS

@@ -15,8 +15,7 @@ from router.core.methods import Routes
 from router.core.web_answers import WebRefusal, status_and_body, web_answer
 from router.frontends.rest import merges, shapes
 from router.frontends.rest.choice import chosen
-from router.frontends.rest.formats import JSON, Tree, content, format_for, listed
-from router.frontends.rest.formats import body_of as body_of
+from router.frontends.rest.formats import JSON, Tree, body_of, content, format_for, listed
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.master_variables import home_variables

@@ -5,8 +5,7 @@ from router.core.methods import Routes
 from router.core.tokens import RENEWAL_MS, Identifier
 from router.core.web_answers import web_answer
 from router.frontends.rest import shapes
-from router.frontends.rest.formats import Tree, content, format_for
-from router.frontends.rest.handlers import body_of
+from router.frontends.rest.formats import Tree, body_of, content, format_for
 from yarnproto import errors, token_formats
 from yarnproto.errors import HadoopError
 
