@@ -111,7 +111,7 @@ def list_applications(
         described = sorted(map(_describe, client.applications(filters)), key=lambda each: each["start_ms"])
         if client.missing:
             output.warn(
-                f"not answering or closed to you, so their applications are out of date or absent: {', '.join(client.missing)}"
+                f"not answering, or closed to you, so the list may be out of date: {', '.join(client.missing)}"
             )
     if json:
         output.as_json(described)
