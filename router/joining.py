@@ -48,8 +48,9 @@ async def open_federation(settings: Settings, connect_rm: Connect, web: WebClien
             await admin_token.create_if_missing(store, settings.token_file)
             await federation.refresh()
         except StoreUnavailable as error:
-            if not (copy := federation.mirror.keep_in(copy_file)):
+            if not (copy := copy_file.load()):
                 raise
+            federation.mirror.start_from(copy, copy_file)
             log.warning("starting from the last copy of the membership and policy", reason=str(error))
             federation.apply(copy)
             store.breaker.trip(str(error))

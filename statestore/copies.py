@@ -24,7 +24,7 @@ class CopyFile:
         self.path = directory.expanduser() / f"copy-{zlib.crc32(url.encode()):08x}.json"
         self._saved: object = None
 
-    def load(self, origin: str) -> list[Document]:
+    def load(self, origin: str = "") -> list[Document]:
         """A store that was restored at another address is known by its origin."""
         if self.path.exists() or not origin:
             return _read(self.path)

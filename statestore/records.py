@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 # Routers' readings of the store's clock differ by less than this.
 _CLOCK_SLACK_SECONDS = 5
+CHANGES_KEPT = 20
 
 
 class Intent(StrEnum):
@@ -34,6 +35,10 @@ class Change(Struct, frozen=True):
     author: str
     what: str
     reason: str
+
+    @property
+    def sets_intent(self) -> bool:
+        return not self.what.startswith(("changed", "registered"))
 
 
 class SubClusterInfo(Struct, frozen=True):
@@ -158,6 +163,8 @@ class Pulse(Struct, frozen=True):
     beat_ms: int = 0
     # When an operator last said that the store's state is to stand, however old it is.
     accepted_ms: int = 0
+    # When a router last saw that the pulse had gone back.
+    went_back_ms: int = 0
 
 
 class PolicyVersion(Struct, frozen=True):

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from statestore.backend import Document
+from statestore.backend import Document, StoreError, StoreUnavailable
 from statestore.records import Pulse
 from statestore.store import ONLY, PULSE, StateStore
 
@@ -29,13 +29,14 @@ class Timeline:
         self.pulse = Pulse()
         self.version = 0
         self._recoveries = 0
+        self._has_failed_to_write = False
         # When this router first read it. If all routers restart at once, none of them sees a short step back.
         self.watched_since_ms = 0
 
     @property
     def is_behind(self) -> bool:
-        """The store is back from an outage, and has not been read since."""
-        return self._recoveries != self._store.breaker.recoveries
+        """The store is back from an outage or has refused a write, and no new era has begun since."""
+        return self._has_failed_to_write or self._recoveries != self._store.breaker.recoveries
 
     @property
     def document(self) -> Document:
@@ -46,6 +47,13 @@ class Timeline:
 
     async def follow(self, document: Document | None) -> bool:
         """Takes the pulse that was just read. False if it must be read again."""
+        try:
+            return await self._follow(document)
+        except (StoreError, StoreUnavailable):  # What was read from a full or read-only store is still of use.
+            self._has_failed_to_write = True
+            return True
+
+    async def _follow(self, document: Document | None) -> bool:
         stored, version = (PULSE.decode(document), document.version) if document else (Pulse(), 0)
         now_ms, recoveries = self._store.now_ms(), self._store.breaker.recoveries
         self.watched_since_ms = self.watched_since_ms or now_ms
@@ -54,11 +62,13 @@ class Timeline:
         if has_gone_back or self.is_behind or age_ms > _UNWATCHED_MS:
             origin = stored.origin or self.pulse.origin
             accepted_ms = max(stored.accepted_ms, self.pulse.accepted_ms)
-            pulse = Pulse(origin or self._new_name(), self._new_name(), now_ms if origin else 0, now_ms, accepted_ms)
+            went_back_ms = now_ms if has_gone_back else stored.went_back_ms
+            era_ms, origin = now_ms if origin else 0, origin or self._new_name()
+            pulse = Pulse(origin, self._new_name(), era_ms, now_ms, accepted_ms, went_back_ms)
             was_accepted = stored.accepted_ms > self.pulse.accepted_ms
             if not await self._write(pulse, version):
                 return False
-            self._recoveries = recoveries
+            self._recoveries, self._has_failed_to_write = recoveries, False
             if has_gone_back and not was_accepted:
                 log.warning("the store has gone back in time", to_ms=stored.beat_ms)
         elif age_ms < _BEAT_MS or not await self._write(replace(stored, beat_ms=now_ms), version):

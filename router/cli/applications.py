@@ -110,9 +110,7 @@ def list_applications(
     with connection.client() as client:
         described = sorted(map(_describe, client.applications(filters)), key=lambda each: each["start_ms"])
         if client.missing:
-            output.warn(
-                f"not answering, or closed to you, so the list may be out of date: {', '.join(client.missing)}"
-            )
+            output.warn(f"not answering, or closed to you, so the list may be out of date: {', '.join(client.missing)}")
     if json:
         output.as_json(described)
     else:

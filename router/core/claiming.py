@@ -85,6 +85,10 @@ class Sender:
         found = None
         if (era := await self._federation.era()) != self._era:
             found = await self._finder.recover(self._call, self._submission.id, self._submission.inquiry)
+            if found is None and (sent := self._fixed_home):  # If the store has lost that claim, it goes back in.
+                found = await self._federation.store.swap_home(Swap(sent.id, None, sent))
+                if found and found.sub_cluster != sent.sub_cluster:
+                    raise Unavailable(f"{sent.id} may have reached {sent.sub_cluster}, which is not its recorded home")
             self._era, self._fixed_home = era, None
         while self._fixed_home is None:
             home, is_ours = (found, False) if found else await self._claim()

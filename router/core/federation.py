@@ -104,6 +104,8 @@ class Federation:
         """The store's. An outage ends one, so this reads the store if there has just been an outage."""
         if self.timeline.is_behind:
             await self.refresh()
+            if self.timeline.is_behind:
+                raise StoreUnavailable("it takes no writes")
         return self.timeline.pulse.era
 
     def apply(self, documents: list[Document]) -> None:

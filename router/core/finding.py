@@ -36,15 +36,17 @@ class Finder:
         if await is_of_this_era(federation, home_id):
             return None
         # A submit whose claim the store has lost may still be on its way to an RM.
-        now_ms = federation.store.now_ms()
-        era_seconds = max(now_ms - federation.timeline.pulse.era_ms, 0) / 1000
-        pause = CLAIM_GRACE_SECONDS - era_seconds if may_be_trusted(home_id, now_ms) else 0
+        now_ms, pulse = federation.store.now_ms(), federation.timeline.pulse
+        pause = CLAIM_GRACE_SECONDS + max(
+            min(pulse.era_ms - now_ms, 0) / 1000,
+            min(pulse.went_back_ms - now_ms, 0) / 1000 + federation.options.hold_seconds,
+        )
         while True:
             recorded = await self._homes.get(home_id)
             home = await self._verified(call, home_id, recorded, inquiry())
             if home is not None and (home is not recorded or home.phase.was_accepted):
                 return home
-            if pause <= 0:
+            if pause <= 0 or not may_be_trusted(home_id, now_ms):
                 return None
             call.obstacle = f"the state store may have lost an earlier submit of {home_id}"
             await asyncio.sleep(pause)
@@ -58,7 +60,10 @@ class Finder:
         found = await search(self._federation, inquiry, call.caller, call.deadline)
         if found is None or (home and is_secondary(found.summary, home.summary) and not home.summary.unmanaged):
             return home
-        return await (self._homes.correct(home, found) if home else self._homes.adopt(home_id, found))
+        current = await (self._homes.correct(home, found) if home else self._homes.adopt(home_id, found))
+        if current is None or not (current.phase.was_accepted or current.sub_cluster == found.member.id):
+            raise Unavailable(f"the record of {home_id} has just changed")
+        return current
 
     async def reservation_home(self, call: Call, home_id: str) -> Member | None:
         if not ids.is_reservation(home_id):

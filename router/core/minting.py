@@ -57,11 +57,13 @@ async def is_of_this_era(federation: Federation, home_id: str) -> bool:
         issued, timeline = federation.issued_ids, federation.timeline
         number = ids.timestamp_of(home_id), ids.sequence_of(home_id)
         first = max(issued.first_of_era, _number_at(timeline.watched_since_ms))
-        return issued.era == timeline.pulse.era and number >= first and issued.includes(*number)
+        return (
+            not timeline.is_behind and issued.era == timeline.pulse.era and number >= first and issued.includes(*number)
+        )
 
     if not may_be_trusted(home_id, federation.store.now_ms()):
         return False
-    if federation.timeline.is_behind or not is_included():
+    if not is_included():
         await federation.refresh()  # Another router's block may be new.
         return is_included()
     return True

@@ -1,12 +1,13 @@
 """Two RMs that start in the same millisecond give out the same ids (YARN-9528), so one id can name two applications."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import structlog
 
 from router.core.calls import Call, Unavailable
 from router.core.federation import Federation
-from router.core.searching import Sighting, application_inquiry, is_secondary, primary_first, survey
+from router.core.merges.masters import Master, by_application
+from router.core.searching import Sighting, application_inquiry, survey
 from statestore.records import Home, Phase, Summary
 from statestore.store import ONLY, SHARED_TIMESTAMPS
 from yarnproto import errors, ids
@@ -67,7 +68,7 @@ class Twins:
             member = await federation.home_of(home)
             if not any(each.member is member or is_same_application(home, each.summary) for each in sightings):
                 sightings.append(Sighting(member, home.summary))
-        found = _applications(sightings)
+        found = [masters[0].report for masters in by_application(Master(*each, each) for each in sightings)]
         if len(found) > 1:
             federation.in_background(self.note(ids.timestamp_of(call.key), [each.member.id for each in found]))
         own = [each for each in found if each.summary.user == call.caller.short_name]
@@ -82,14 +83,6 @@ class Twins:
         if doubts and home is None and all(each.summary.unmanaged for each in candidates):
             return None
         return next(iter(candidates), None)
-
-
-def _applications(sightings: Sequence[Sighting]) -> list[Sighting]:
-    found: list[Sighting] = []
-    for sighting in sorted(sightings, key=lambda each: primary_first(each.summary)):
-        if not any(is_secondary(sighting.summary, primary.summary) for primary in found):
-            found.append(sighting)
-    return found
 
 
 def ambiguous(home_id: str, places: str) -> HadoopError:

@@ -110,7 +110,7 @@ class Metrics:
             ("policy_version", "The version of the policy in force.", federation.policy.version),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)
-        answering = [member for member in federation.members if member.silence is None]
+        answering = [member for member in federation.members if member.is_load_known]
         for gauges, members in ((_STATE_GAUGES, federation.members), (_LOAD_GAUGES, answering)):
             for name, meaning, read in gauges:
                 gauge = GaugeMetricFamily(f"{_PREFIX}sub_cluster_{name}", meaning, labels=["sub_cluster"])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from statestore.records import Change, Intent, SubClusterInfo
+from statestore.records import CHANGES_KEPT, Change, Intent, SubClusterInfo
 from statestore.store import MEMBERS, StateStore
 from yarnproto.addresses import Address
 from yarnproto.master_variables import MAX_RMS
@@ -15,7 +15,6 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]{0,64}")
 _WEB_SCHEMES = ("http://", "https://")
 _MOST_LABELS = 64
 _MOST_CAPABILITY = 6000
-_CHANGES_KEPT = 20
 
 
 def checked_id(text: str) -> str:
@@ -66,7 +65,7 @@ def checked(info: SubClusterInfo) -> SubClusterInfo:
 
 
 def with_change(info: SubClusterInfo, change: Change) -> SubClusterInfo:
-    return replace(info, changes=(*info.changes, change)[-_CHANGES_KEPT:])
+    return replace(info, changes=(*info.changes, change)[-CHANGES_KEPT:])
 
 
 async def register_if_new(store: StateStore, info: SubClusterInfo) -> SubClusterInfo:

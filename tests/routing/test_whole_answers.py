@@ -130,6 +130,13 @@ async def test_a_part_that_comes_late_is_waited_for(patient_rig):
     assert await asking == 1004
 
 
+async def test_an_rm_that_is_slow_over_every_call_gets_a_probes_calls_at_once(rig):
+    rig.west.freeze()
+    await until(lambda: rig.west.frozen_calls and rig.federation.by_id["west"].silence is not None)
+    root_alone = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
+    assert root_alone in [call.request for call in rig.west.frozen_calls]
+
+
 async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig):
     rig, users = empty_rig, 1500
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -140,11 +147,16 @@ async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig):
     held = []
     handle = intercept(west, held.append)
     crowd = rig.enter_context(Driver(RpcEndpoint(str(rig.server.rpc), max_connections=users))).acting_as
-    asking = [asyncio.create_task(active_nodes(crowd(f"user{number}"))) for number in range(users)]
-    await until(lambda: len(rig.server.router.waiting) + sum(each.done() for each in asking) >= users)
+    asking = []
+    # In waves, since clients, router and RMs share one event loop here, and must not stall each other's timers.
+    for first in range(0, users, 50):
+        asking += [asyncio.create_task(active_nodes(crowd(f"user{number}"))) for number in range(first, first + 50)]
+        await until(lambda: len(rig.server.router.waiting) + sum(each.done() for each in asking) >= len(asking))  # noqa: B023
     del west.handle
-    for call in held:
+    for number, call in enumerate(held):
         handle(call)
+        if number % 50 == 0:
+            await asyncio.sleep(0.01)
     assert set(await asyncio.gather(*asking)) == {8}
 
 

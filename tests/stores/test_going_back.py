@@ -11,12 +11,15 @@ from structlog.testing import capture_logs
 from router.client import YarnClient
 from router.core import finding, minting
 from router.security import admin_token
-from statestore.records import Intent, IssuedIds
+from statestore.backend import StoreError
+from statestore.records import Intent, IssuedIds, Phase, SubClusterInfo
 from statestore.sql.backend import SqlBackend
 from statestore.sql.tables import metadata
 from statestore.store import MEMBERS
+from statestore.timeline import accept_as_it_is
 from tests.commands import yarn_router
 from tests.rig import fails_with, until
+from tests.stores.test_contract import home, insert
 from yarnproto import errors
 from yarnproto.pb import admin_pb2
 
@@ -175,8 +178,69 @@ async def test_a_heartbeat_after_the_restore_does_not_hide_a_lost_cordon(rig, ur
     assert (await store.get(MEMBERS, "east")).intent == Intent.CORDONED
 
 
+async def test_a_later_change_of_labels_undoes_no_lost_cordon(rig, url, store, tmp_path):
+    restore = await back_up(store)
+    await rig.admin("setIntent", id="east", intent="cordoned")
+    await rig.stop_routers()
+    await restore()
+    await rig.start_router(store=url, state_dir=tmp_path / "no copy")
+    await rig.admin("updateSubCluster", sub_cluster={"id": "east", "labels": {"gpu": "yes"}})
+    await rig.restart_router(store=url)
+    east = await store.get(MEMBERS, "east")
+    assert (east.intent, east.labels) == (Intent.CORDONED, {"gpu": "yes"})
+
+
+async def test_a_copy_is_not_merged_into_another_federations_store(rig, url, store, open_store, request, servers):
+    other = await open_store(servers[request.node.callspec.params["url"]].new_url())
+    await other.update(MEMBERS, "north", lambda _: SubClusterInfo("north", (str(rig.east.admin_address),)))
+    await rig.stop_routers()
+    await (await back_up(other))(store)
+    await rig.start_router(store=url, sub_cluster=[])
+    assert list(await store.all(MEMBERS)) == ["north"]
+
+
+async def test_a_submit_waits_for_one_whose_claim_was_lost_on_its_way(rig, url, store):
+    await rig.restart_router(store=url, hold_seconds=0.5)
+    application_id = await rig.client.new_id()
+    restore = await back_up(store)
+    await next_beat(rig)
+    await restore()
+    with fails_with(errors.STANDBY, "may have lost an earlier submit"):
+        await rig.client.submit(application_id=application_id)
+    await asyncio.sleep(0.5)
+    assert rig.starts(await rig.client.submit(application_id=application_id)) == {"east": 1}
+
+
+async def test_a_repair_that_loses_a_race_is_made_again(rig, store, monkeypatch):
+    application_id = await rig.direct(rig.west).submit()
+    await insert(store, home(application_id))
+    homes = rig.server.router.routes.homes
+    correct = homes.correct
+
+    async def after_the_sweep(stale, found):
+        monkeypatch.setattr(homes, "correct", correct)
+        await homes.close(stale, Phase.ABSENT)
+        return await correct(stale, found)
+
+    monkeypatch.setattr(homes, "correct", after_the_sweep)
+    assert rig.starts(await rig.client.submit(application_id=application_id)) == {"west": 1}
+
+
+async def test_a_store_that_takes_no_writes_still_answers_reads(rig, monkeypatch):
+    async def put(document, expected_version):
+        raise StoreError("it is full")
+
+    monkeypatch.setattr(rig.store.backend, "put", put)
+    await until(lambda: rig.federation.timeline.is_behind)
+    with fails_with(errors.APPLICATION_NOT_FOUND):
+        await rig.client.report("application_1_0001")
+    monkeypatch.undo()
+    await rig.client.submit()
+
+
 async def test_a_token_that_was_replaced_after_the_restore_stands(rig, url, store):
     restore = await back_up(store)
+    await accept_as_it_is(store)
     for _ in range(3):
         await admin_token.replace(store, rig.directory / "admin-token")
     await rig.federation.refresh()

@@ -97,7 +97,7 @@ async def test_a_store_that_lost_everything_heals(empty_rig):
         await rig.start_router(store=redis.new_url(), hold_seconds=20)
         before = await rig.client.submit()
         redis.command("FLUSHALL")
-        await asyncio.sleep(0.01)
+        await rig.federation.refresh()
         assert rig.starts(await rig.client.submit()) == {"east": 1}
         await rig.sweep()
         assert (await rig.store.get_home(before)).sub_cluster == "east"

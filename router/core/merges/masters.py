@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from router.core.federation import Federation
 from router.core.members import Member
-from router.core.searching import primary_first
+from router.core.searching import is_secondary, primary_first
 from statestore.backend import StoreUnavailable
 from statestore.records import Summary
 
@@ -23,9 +23,8 @@ def by_application(masters: Iterable[Master[Report]]) -> list[list[Master[Report
     """Each application with its secondary masters after it. RMs that start in one millisecond give out the same ids."""
     applications: list[list[Master[Report]]] = []
     for master in sorted(masters, key=lambda each: primary_first(each.summary)):
-        same_user = next((each for each in applications if each[0].summary.user == master.summary.user), None)
-        if master.summary.unmanaged and same_user:
-            same_user.append(master)
+        if primary := next((each for each in applications if is_secondary(master.summary, each[0].summary)), None):
+            primary.append(master)
         else:
             applications.append([master])
     return applications
