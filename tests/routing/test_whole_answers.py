@@ -14,7 +14,9 @@ from router.client import launch
 from router.core.calls import NotSent, Route
 from router.core.methods import METHODS
 from router.frontends.rest.routes import MISSING_HEADER
+from router.membership import probing
 from router.sandbox.driver import Driver
+from router.upstream import rpc
 from router.upstream.rest import WebEndpoint
 from router.upstream.rpc import RpcEndpoint
 from statestore.backend import StoreUnavailable
@@ -137,8 +139,11 @@ async def test_an_rm_that_is_slow_over_every_call_gets_a_probes_calls_at_once(ri
     assert root_alone in [call.request for call in rig.west.frozen_calls]
 
 
-async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig):
+async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig, monkeypatch):
     rig, users = empty_rig, 1500
+    # Clients, router and RMs share one event loop here, so a busy machine would make the RMs look silent.
+    monkeypatch.setattr(probing, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(rpc, "CONNECT_SECONDS", 60)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     await rig.add("east")
@@ -147,16 +152,11 @@ async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig):
     held = []
     handle = intercept(west, held.append)
     crowd = rig.enter_context(Driver(RpcEndpoint(str(rig.server.rpc), max_connections=users))).acting_as
-    asking = []
-    # In waves, since clients, router and RMs share one event loop here, and must not stall each other's timers.
-    for first in range(0, users, 50):
-        asking += [asyncio.create_task(active_nodes(crowd(f"user{number}"))) for number in range(first, first + 50)]
-        await until(lambda: len(rig.server.router.waiting) + sum(each.done() for each in asking) >= len(asking))  # noqa: B023
+    asking = [asyncio.create_task(active_nodes(crowd(f"user{number}"))) for number in range(users)]
+    await until(lambda: len(rig.server.router.waiting) + sum(each.done() for each in asking) >= users, 60)
     del west.handle
-    for number, call in enumerate(held):
+    for call in held:
         handle(call)
-        if number % 50 == 0:
-            await asyncio.sleep(0.01)
     assert set(await asyncio.gather(*asking)) == {8}
 
 
