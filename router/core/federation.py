@@ -125,7 +125,8 @@ class Federation:
 
     def _follow_members(self, stored: dict[str, SubClusterInfo]) -> None:
         for member in list(self.by_id.values()):
-            info = stored.get(member.id)
+            # A dry run of an import has members that are in no store.
+            info = stored.get(member.id, None if self.options.tends_store else member.info)
             is_back = info is not None and member.is_removed and info.intent != Intent.REMOVED
             if info is None or is_back or info.incarnation != member.info.incarnation:
                 self.by_id.pop(member.id).retire()
