@@ -18,7 +18,7 @@ test-full: packages-for-test-full lint .venv/has-spark-tests  ## The same, and t
 	$(BIN)/pytest -q --durations=10
 
 simulate: .venv/has-dev  ## 100,000 seeded histories of faults
-	$(BIN)/python -m tests.faults.simulation 0 100000
+	PYTHONPATH=deploy $(BIN)/python -m tests.faults.simulation 0 100000
 
 soak: system-packages .venv/has-dev  ## Twenty minutes of faults on each store at once
 	printf '%s\n' 'postgresql 1200 real' 'mysql 1200' 'redis 1200' | PYTHONPATH=deploy xargs -P 3 -L 1 $(BIN)/python -m tests.faults.soak

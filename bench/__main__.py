@@ -7,7 +7,7 @@ from cyclopts import App
 
 from bench import breadth, console, contenders, failover, placement, side_by_side, stock, stores, table
 from localstores import SERVERS
-from router import logs, process
+from router.runtime import logs, process
 
 app = App("bench")
 

@@ -15,12 +15,12 @@ from statistics import median
 import aiohttp
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from router.core.methods import METHODS
 from router.core.web_answers import REST_PREFIX
 from router.drills.canaries import canary
 from router.frontends.rest.methods import REST_METHODS
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
 from router.security import admin_token
 from yarnproto import ids
 from yarnproto.errors import HadoopError

@@ -21,7 +21,7 @@ from router.frontends.rest.shapes import application_info, new_application_info
 from router.sandbox import reports
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
-from router.sandbox.scheduler import Application
+from router.sandbox.scheduler import SimulatedApplication
 from router.sandbox.web_pages import web_application
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
@@ -39,7 +39,7 @@ def _report(state: "pb.YarnApplicationStateProto.ValueType") -> pb.ApplicationRe
     """As large as a real RM's report of a Spark job."""
     context = launch(["sleep", "3600"], name="nightly-aggregation", application_type="SPARK", tags=["team-a"])
     context.application_id.CopyFrom(ids.parse_application(_SOME_ID))
-    application = Application(context, "user-0", "root.default", 2048, 1, 1_700_000_040_000, state)
+    application = SimulatedApplication(context, "user-0", "root.default", 2048, 1, 1_700_000_040_000, state)
     report = reports.application_report(application, "member", application.start_ms)
     report.diagnostics = ""
     report.trackingUrl = f"http://rm.simulated:8088/proxy/{_SOME_ID}/"

@@ -14,11 +14,12 @@ from unittest.mock import patch
 
 import aiohttp
 
-from router import process, settings
-from router.frontends.console import index
+from router import settings
+from router.frontends.console import index_cache
+from router.runtime import process
+from router.runtime.server import running
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
-from router.server import running
 from statestore.records import Home, Phase, Placement, Summary
 from statestore.store import StateStore, Swap
 from yarnproto import pb
@@ -119,10 +120,10 @@ async def _measure(directory: Path, applications: int, runs: int) -> None:
             running(chosen) as server,
             aiohttp.ClientSession(f"http://{server.http}", raise_for_status=True) as http,
         ):
-            await _fill(server.router.federation.store, applications)
+            await _fill(server.dispatcher.federation.store, applications)
             await _report(http, applications, runs)
 
 
 def run(applications: int = 100_000, runs: int = 20) -> None:
-    with tempfile.TemporaryDirectory() as directory, patch.object(index, "IDLE_SECONDS", _IDLE_SECONDS):
+    with tempfile.TemporaryDirectory() as directory, patch.object(index_cache, "IDLE_SECONDS", _IDLE_SECONDS):
         process.run(_measure(Path(directory), applications, runs))

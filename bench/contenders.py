@@ -18,8 +18,8 @@ from localhadoop.distribution import fetch_router_classpath
 from localhadoop.hadoop_router import SERVER_JVM_FLAGS
 from localhadoop.network import AddressPool
 from localhadoop.zookeeper import ZooKeeper
+from localrouter.child_process import RouterProcess
 from localstores import SERVERS
-from router.sandbox.router_process import RouterProcess
 
 ROUTER_CORE, RIG_CORE = 0, 1
 PINNED = ("taskset", "-c", str(ROUTER_CORE))

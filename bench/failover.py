@@ -11,11 +11,11 @@ from statistics import quantiles
 
 from bench.measuring import spread
 from localhadoop import Federation, SubCluster, SubClusterSpec
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from router.client import YarnClient, launch
 from router.core.calls import Unavailable
 from router.drills.canaries import canary
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
 from router.security import admin_token
 from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2 as api

@@ -16,13 +16,13 @@ import uvloop
 
 from bench.canned import BRIEF
 from bench.contenders import Contender
+from localrouter.driver import Driver
 from router.client import launch
 from router.core.calls import Caller, Outcome
-from router.core.endpoints import Endpoint
+from router.core.members.endpoints import Endpoint
 from router.core.methods import METHODS
 from router.core.web_answers import REST_PREFIX
-from router.sandbox.driver import Driver
-from router.upstream.connecting import connect
+from router.upstream.transports import connect
 from yarnproto import ids, pb
 
 # Runs against a router for some seconds, and gives the latency of each piece of work.

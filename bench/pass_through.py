@@ -7,7 +7,7 @@ import grpc
 import uvloop
 
 from router.core.calls import Caller
-from router.core.endpoints import ask
+from router.core.members.endpoints import ask
 from router.upstream.rpc import RpcEndpoint
 from yarnproto.grpc_mapping import SERVICE
 

@@ -12,19 +12,19 @@ from statistics import median, quantiles
 from typing import cast
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from policies.deciding import decide
 from policies.model import Job
 from policies.parsing import BUILT_IN, parse
 from policies.rules import RuleSet
 from router.client import launch
 from router.core.calls import Caller
-from router.core.endpoints import Endpoint
-from router.core.facts import Facts
-from router.core.members import Member, Tally
-from router.core.views import count_placement, view_of
+from router.core.members.endpoints import Endpoint
+from router.core.members.facts import Facts
+from router.core.members.state import Demand, Member
+from router.core.members.views import count_placement, view_of
 from router.sandbox.cluster import SimulatedCluster
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
 from statestore.records import SubClusterInfo
 from yarnproto import pb
 
@@ -41,7 +41,7 @@ def _probe(member: Member, cluster: SimulatedCluster) -> None:
 
     member.facts = Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True)
     member.load, member.active_nodes = member.facts.queues["root"].queueStatistics, cluster.nodes
-    member.placed, member.placed_by_queue = Tally(), {}
+    member.placed, member.placed_by_queue = Demand(), {}
 
 
 def _member(cluster: SimulatedCluster) -> Member:

@@ -17,9 +17,9 @@ from bench.canned import NODES, CannedMembers, canned_members
 from bench.contenders import Contender
 from bench.loads import Load
 from bench.table import HEADING, Row, cpu_row
+from localrouter.driver import Driver
 from router.core.calls import Unavailable
-from router.listening import reserved
-from router.sandbox.driver import Driver
+from router.runtime.sockets import reserved
 from yarnproto import pb
 from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError

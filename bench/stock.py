@@ -9,8 +9,8 @@ from bench.contenders import Contender
 from bench.loads import Load
 from bench.table import HEADING, cpu_row
 from localhadoop import Distribution, Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
 from localstores import SERVERS
-from router.sandbox.router_process import RouterProcess
 
 
 async def run(runs: int, seconds: float) -> None:

@@ -11,16 +11,16 @@ from statistics import median
 
 import psutil
 
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from localstores import SERVERS
 from router import settings
 from router.core.calls import Caller
-from router.membership.sweeping import Sweeper
-from router.opening import store_for
+from router.runtime.open_store import store_for
+from router.runtime.server import running
 from router.sandbox.cluster import SimulatedCluster
-from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
-from router.sandbox.router_process import RouterProcess
-from router.server import running
+from router.sweep import Sweeper
 from statestore.backend import Premise
 from statestore.records import Home, Phase, Placement, Summary
 from statestore.store import StateStore, Swap
@@ -89,7 +89,7 @@ async def _measure(name: str, url: str, sizes: Sequence[int], directory: Path) -
         for filled, size in zip([0, *sizes], sizes, strict=False):
             await _fill(store, range(filled, size))
             async with running(chosen) as server:
-                sweep = await _median_ms(Sweeper(server.router.routes).sweep, 7)
+                sweep = await _median_ms(Sweeper(server.dispatcher.core).sweep, 7)
             look_up = await _median_ms(lambda: store.get_home(_ended_id(random.randrange(size))), 500)  # noqa: B023
             times = f"{look_up:.2f} ms | {await _median_ms(claim, 500):.2f} ms | {sweep:.0f} ms"
             print(f"| {name} | {size:,} | {times} | {await _memory_mb(url, rm, directory, size):.0f} MB |", flush=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from policies.model import Job
-from yarnproto.queues import full_path
+from yarnproto.queue_paths import full_path
 from yarnproto.resources import Amounts
 
 TEXT_FIELDS = ("queue", "user", "type", "name", "tags", "node_label")

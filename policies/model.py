@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Protocol
 
 from msgspec import Meta
 
-from yarnproto.queues import full_path
+from yarnproto.queue_paths import full_path
 from yarnproto.resources import Amounts
 
 # Member id -> weight. The ids in a parameter called `weights` are checked against the membership.

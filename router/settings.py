@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from router.core.limits import Limits
 from router.membership.registry import parse_member
 from router.security import admin_token
-from router.security.names import NameRules, ProxyRule
+from router.security.user_names import NameRules, ProxyRule
 from router.user_files import UserError, default_state_dir, read_toml
 from statestore.records import SubClusterInfo
 from yarnproto.addresses import Address

@@ -27,7 +27,7 @@ class Document(NamedTuple):
     body: bytes
 
 
-class HomeRow(NamedTuple):
+class EncodedHome(NamedTuple):
     """`body` is the whole record. The rest repeats what a back end compares and indexes."""
 
     nonce: str
@@ -47,12 +47,12 @@ class Premise(NamedTuple):
     pulse_version: int = 0
 
 
-class RowSwap(NamedTuple):
+class EncodedSwap(NamedTuple):
     """Puts `new` (None deletes) in place of the row whose nonce is `expected` (None: no row)."""
 
     id: str
     expected: str | None
-    new: HomeRow | None
+    new: EncodedHome | None
     premise: Premise | None
 
 
@@ -79,7 +79,7 @@ class Backend(Protocol):
 
     async def get_homes(self, ids: Sequence[str]) -> list[bytes | None]: ...
 
-    async def swap_homes(self, swaps: Sequence[RowSwap]) -> list[bytes | None]:
+    async def swap_homes(self, swaps: Sequence[EncodedSwap]) -> list[bytes | None]:
         """Tries each swap, and gives the body that is in place after it. The ids are distinct."""
 
     async def list_homes(self, sub_cluster: str, closed: bool, limit: int | None, before_ms: int | None) -> list[bytes]:

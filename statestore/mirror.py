@@ -10,10 +10,10 @@ import structlog
 from msgspec.structs import replace
 
 from statestore.backend import Document
-from statestore.copies import CopyFile
+from statestore.eras import Eras
+from statestore.mirror_file import MirrorFile
 from statestore.records import CHANGES_KEPT, Pulse
 from statestore.store import MEMBERS, ONLY, PULSE, StateStore
-from statestore.timeline import Timeline
 
 log = structlog.get_logger()
 
@@ -21,25 +21,25 @@ _PULSE_KEY = (PULSE.name, ONLY)
 
 
 class Mirror:
-    def __init__(self, store: StateStore, timeline: Timeline, kept: Sequence[str], also: Sequence[str]) -> None:
+    def __init__(self, store: StateStore, eras: Eras, kept: Sequence[str], also: Sequence[str]) -> None:
         """Documents of the `kept` kinds are never deleted. Those of the `also` kinds are only read along."""
         self._store = store
-        self._timeline = timeline
+        self._eras = eras
         self._kept_kinds = kept
         self.kinds = [*kept, *also]
         self._kept: dict[tuple[str, str], Document] = {}
         # The pulse's `accepted_ms` when the copy was taken.
         self._accepted_ms = 0
-        self._file: CopyFile | None = None
+        self._file: MirrorFile | None = None
 
-    def start_from(self, copy: list[Document], file: CopyFile) -> None:
+    def start_from(self, copy: list[Document], file: MirrorFile) -> None:
         self._file = file
         self._kept = {(each.kind, each.key): each for each in copy}
         if pulse := self._kept.pop(_PULSE_KEY, None):
-            self._timeline.recall(pulse)
-            self._accepted_ms = self._timeline.pulse.accepted_ms
+            self._eras.recall(pulse)
+            self._accepted_ms = self._eras.pulse.accepted_ms
 
-    async def compare_with(self, file: CopyFile) -> None:
+    async def compare_with(self, file: MirrorFile) -> None:
         """Before anything else is written, since a write would make the store's state look the newer one."""
         stored = await self._store.read([PULSE.name, MEMBERS.name])
         origin = PULSE.select(stored).get(ONLY, Pulse()).origin
@@ -63,11 +63,11 @@ class Mirror:
             # In a store from before an accepted restore, what was written until then has been set aside.
             overruled_ms = self._accepted_ms if accepted_ms < self._accepted_ms else 0
             # Repairs come first, so that no claim of a new era passes on a cordon that was lost.
-            if await self._repair(present, overruled_ms) and await self._timeline.follow(pulse):
+            if await self._repair(present, overruled_ms) and await self._eras.follow(pulse):
                 break
         self._kept = {key: each for key, each in present.items() if each.kind in self._kept_kinds}
         if self._file is not None:
-            self._file.save(sorted(self._kept.values()), self._timeline)
+            self._file.save(sorted(self._kept.values()), self._eras)
         return list(present.values())
 
     async def _repair(self, present: dict[tuple[str, str], Document], overruled_ms: int) -> bool:

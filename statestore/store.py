@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from statestore.backend import MEMBER_KIND, PULSE_KIND, Backend, Document, HomeRow, Premise, RowSwap, StoreError
+from statestore.backend import MEMBER_KIND, PULSE_KIND, Backend, Document, EncodedHome, EncodedSwap, Premise, StoreError
 from statestore.backend import ONLY as ONLY
 from statestore.batching import Batcher
 from statestore.outages import Breaker
@@ -126,10 +126,10 @@ class StateStore:
             row = None
             if new is not None:
                 home = new if new.written_ms else msgspec.structs.replace(new, written_ms=now_ms)
-                row = HomeRow(
+                row = EncodedHome(
                     home.nonce, home.sub_cluster, home.phase.is_closed, home.written_ms, msgspec.json.encode(home)
                 )
-            rows.append(RowSwap(home_id, expected, row, premise))
+            rows.append(EncodedSwap(home_id, expected, row, premise))
         return [
             None if body is None else _decode_home(body) for body in await self._call(self.backend.swap_homes, rows)
         ]

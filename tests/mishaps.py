@@ -7,7 +7,7 @@ from aiohttp.test_utils import TestServer
 
 from yarnproto import errors
 from yarnproto.errors import Detail, HadoopError
-from yarnproto.rpc import server
+from yarnproto.rpc import server_codec
 
 ROUTER_USER = getpass.getuser()
 
@@ -31,7 +31,7 @@ def answer_with(rm, answer, users=None):
     def react(call):
         calls.append(call)
         if isinstance(answer, HadoopError) and answer.detail == Detail.FATAL_UNAUTHORIZED:
-            call.reply.__self__.transport.write(server.fatal(None, answer).farewell)
+            call.reply.__self__.transport.write(server_codec.fatal(None, answer).farewell)
         else:
             call.reply(call, answer)
 

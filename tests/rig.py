@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack, contextmanager
 import pytest
 from google.protobuf.message_factory import GetMessageClass
 
+from localrouter.driver import Driver
 from router import settings
 from router.client import YarnClient, launch
-from router.membership.sweeping import Sweeper
+from router.runtime.server import running
 from router.sandbox.cluster import SimulatedCluster
-from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
 from router.security import admin_token
-from router.server import running
+from router.sweep import Sweeper
 from statestore.records import PolicyVersion
 from statestore.store import ONLY, POLICY
 from tests.commands import yarn_router
@@ -66,7 +66,7 @@ class Rig(AsyncExitStack):
         server = await router.enter_async_context(running(settings.load(**chosen)))
         if self.server is None:
             self.server, self.client = server, self.driver(server.rpc)
-            self.federation = server.router.federation
+            self.federation = server.dispatcher.federation
             self.store = self.federation.store
         return server
 
@@ -107,7 +107,7 @@ class Rig(AsyncExitStack):
         await self.federation.refresh()
 
     async def sweep(self):
-        await Sweeper(self.server.router.routes).sweep()
+        await Sweeper(self.server.dispatcher.core).sweep()
 
     async def silence(self, name):
         """Stops an RM and waits until the router knows."""

@@ -4,7 +4,7 @@ import asyncio
 
 from yarnproto import errors, pb
 from yarnproto.rpc import framing
-from yarnproto.rpc.client import ClientCodec
+from yarnproto.rpc.client_codec import ClientCodec
 
 CODEC = ClientCodec(framing.CLIENT_PROTOCOL, b"c" * 16)
 OPENING = CODEC.opening("alice")

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from policies import parsing
 from router.core.calls import ANONYMOUS, Call, Caller, Unavailable
-from router.core.fanout import ask_one
+from router.core.context import Core
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.methods import Routes
-from router.core.views import view_of
+from router.core.members.fanout import ask_one
+from router.core.members.state import Member
+from router.core.members.views import view_of
 from router.drills import failover
 from router.membership import identity
-from router.upstream.web import WebClient
+from router.upstream.http import HttpClient
 from statestore.backend import StoreError, StoreUnavailable
 from statestore.records import Intent
 from yarnproto import errors, pb
@@ -45,8 +45,8 @@ def _error(subject: str, text: str, fix: str) -> Finding:
     return Finding(level="error", subject=subject, text=text, fix=fix)
 
 
-async def diagnose(web: WebClient, kerberos: "Kerberos | None", routes: Routes, call: Call) -> api.Diagnosis:
-    federation = routes.federation
+async def diagnose(web: HttpClient, kerberos: "Kerberos | None", core: Core, call: Call) -> api.Diagnosis:
+    federation = core.federation
 
     async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:
         return [finding async for finding in findings]
@@ -94,7 +94,7 @@ async def _login(kerberos: "Kerberos") -> AsyncIterator[Finding]:
         )
 
 
-async def _proxying(federation: Federation, web: WebClient, member: Member, user: str) -> AsyncIterator[Finding]:
+async def _proxying(federation: Federation, web: HttpClient, member: Member, user: str) -> AsyncIterator[Finding]:
     if member.silence is not None:
         return
     keys = f"hadoop.proxyuser.{federation.router_caller.short_name}"
@@ -116,7 +116,7 @@ def _clock(subject: str, skew: float) -> Finding:
     return _warning(subject, f"Its clock is {skew:+.0f} s from the store's.", "Run NTP on both machines.")
 
 
-async def _member(federation: Federation, web: WebClient, member: Member) -> AsyncIterator[Finding]:
+async def _member(federation: Federation, web: HttpClient, member: Member) -> AsyncIterator[Finding]:
     name, user = member.id, federation.router_caller.short_name
     update = f"`subcluster update {name}"
     if member.silence is not None:

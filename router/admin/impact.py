@@ -8,8 +8,8 @@ from policies.model import Job, MemberView
 from policies.rules import FALLBACK, Rule, RuleSet
 from router.admin.refusals import refused
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.views import view_of
+from router.core.members.state import Member
+from router.core.members.views import view_of
 from statestore.records import Intent, SubClusterInfo
 from yarnproto.pb import admin_pb2 as api
 

@@ -5,19 +5,19 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from router.admin.homes import describe_home
+from router.admin.home_lookup import describe_home
 from router.admin.impact import impact_of, refuse_stranding
-from router.admin.members import describe, named, revise
 from router.admin.refusals import refused
-from router.core import summaries
+from router.admin.sub_clusters import describe, named, revise
 from router.core.calls import Call, Unavailable
-from router.core.fanout import ask_one
+from router.core.context import Core
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.methods import Routes
+from router.core.homes import summaries
+from router.core.members.fanout import ask_one
+from router.core.members.state import Member
 from router.drills import failover
 from router.membership import identity
-from router.membership.sweeping import Sweeper
+from router.sweep import Sweeper
 from statestore.records import Intent, SubClusterInfo, SubClusterState
 from yarnproto import errors, ids, pb, states
 from yarnproto.errors import HadoopError
@@ -30,8 +30,8 @@ _ROOT = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
 _UNFINISHED = pb.GetApplicationsRequestProto(application_states=states.UNFINISHED).SerializeToString()
 
 
-async def set_intent(routes: Routes, call: Call) -> api.MemberChanged:
-    federation, request = routes.federation, call.message
+async def set_intent(core: Core, call: Call) -> api.MemberChanged:
+    federation, request = core.federation, call.message
     if request.intent not in list(Intent):
         raise ValueError(f"{request.intent!r} is not one of {', '.join(Intent)}")
     intent = Intent(request.intent)
@@ -41,7 +41,7 @@ async def set_intent(routes: Routes, call: Call) -> api.MemberChanged:
         if not request.force:
             refuse_stranding(changed.stranded)
         if intent == Intent.REMOVED:
-            changed.declared_failed = await _remove(routes, call, member)
+            changed.declared_failed = await _remove(core, call, member)
         else:
             await record_intent(federation, call, member, intent)
     changed.sub_cluster.CopyFrom(describe(member))
@@ -58,9 +58,9 @@ async def record_intent(federation: Federation, call: Call, member: Member, inte
     await revise(federation, call, member, intent.value, change)
 
 
-async def _remove(routes: Routes, call: Call, member: Member) -> int:
+async def _remove(core: Core, call: Call, member: Member) -> int:
     """Gives the number of applications that it declared failed."""
-    federation, stopped = routes.federation, ""
+    federation, stopped = core.federation, ""
     if call.message.confirm_stopped:
         seen = member.info
         await _refuse_if_answering(federation, member)
@@ -72,7 +72,7 @@ async def _remove(routes: Routes, call: Call, member: Member) -> int:
             await record_intent(federation, call, member, Intent.CORDONED)
         seen = member.info
         if not member.is_removed:
-            await _refuse_unless_empty(routes, call, member)
+            await _refuse_unless_empty(core, call, member)
 
     def remove(info: SubClusterInfo) -> SubClusterInfo:
         if info.changes != seen.changes:
@@ -80,13 +80,13 @@ async def _remove(routes: Routes, call: Call, member: Member) -> int:
         return replace(info, intent=Intent.REMOVED, stopped=info.stopped or stopped)
 
     await revise(federation, call, member, "removed as stopped" if stopped else "removed", remove)
-    return await routes.homes.declare_all_failed(member)
+    return await core.homes.declare_all_failed(member)
 
 
-async def _refuse_unless_empty(routes: Routes, call: Call, member: Member) -> None:
+async def _refuse_unless_empty(core: Core, call: Call, member: Member) -> None:
     stays = f"It is now {member.info.intent}, and takes no new jobs until `subcluster uncordon {member.id}`."
     try:
-        work = await _work(routes, call, member)
+        work = await _work(core, call, member)
     except HadoopError as error:
         raise HadoopError(error.class_name, f"{error.message}. {stays}") from None
     if work.total:
@@ -99,18 +99,18 @@ async def _refuse_if_answering(federation: Federation, member: Member) -> None:
     found = [
         each for each, role in (await failover.roles(federation, member)).items() if not isinstance(role, Unavailable)
     ]
-    with suppress(identity.NoAnswer):
+    with suppress(identity.NoActiveRm):
         found += await identity.answering(federation, member.info.client_addresses)
     if found:
         raise refused(f"An RM of {member.id} still answers at {found[-1]}. Drain it, or stop it first.")
 
 
-async def _work(routes: Routes, call: Call, member: Member) -> api.Homes:
+async def _work(core: Core, call: Call, member: Member) -> api.Homes:
     """Open claims and reservations, and whatever the RM itself lists, wherever that has its home."""
-    federation = routes.federation
+    federation = core.federation
     try:
         async with asyncio.timeout_at(call.deadline - _ANSWERING_SECONDS):
-            await Sweeper(routes).sweep_member(member)
+            await Sweeper(core).sweep_member(member)
             # A submit in flight has a record before the RM lists it, so the records are read first.
             homes = await federation.store.list_homes(member.id, closed=False)
             listed = await ask_one(member, "getApplications", federation.router_caller, _UNFINISHED, call.deadline)
@@ -138,5 +138,5 @@ async def _work(routes: Routes, call: Call, member: Member) -> api.Homes:
     return api.Homes(homes=sorted(work.values(), key=lambda home: home.start_ms)[:_MOST_LISTED], total=total)
 
 
-async def list_work(routes: Routes, call: Call) -> api.Homes:
-    return await _work(routes, call, await named(routes.federation, call, call.message.id))
+async def list_work(core: Core, call: Call) -> api.Homes:
+    return await _work(core, call, await named(core.federation, call, call.message.id))

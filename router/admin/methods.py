@@ -8,17 +8,27 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from router.admin import canary, doctor, drills, homes, intents, members, policies, rmadmin, routeradmin
+from router.admin import (
+    doctor,
+    doctor_canary,
+    drill_control,
+    home_lookup,
+    intents,
+    policy_versions,
+    rmadmin,
+    routeradmin,
+    sub_clusters,
+)
 from router.admin.refusals import invalid
 from router.core.calls import Call, Method, Route
-from router.core.methods import Routes
-from router.upstream.web import WebClient
+from router.core.context import Core
+from router.upstream.http import HttpClient
 from yarnproto.pb import admin_pb2, rm_admin_pb2
 
 if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
 
-AdminHandler = Callable[[Routes, Call], Awaitable[Message]]
+AdminHandler = Callable[[Core, Call], Awaitable[Message]]
 
 # The start of the names of the methods that change nothing.
 _READS = ("get", "list", "check", "explain", "replay", "diagnose")
@@ -27,9 +37,9 @@ _OPEN_TO_ALL = ("getHome",)
 
 
 def _table(service: ServiceDescriptor, handlers: dict[str, AdminHandler]) -> dict[str, Method]:
-    async def encoded(handler: AdminHandler, routes: Routes, call: Call) -> bytes:
+    async def encoded(handler: AdminHandler, core: Core, call: Call) -> bytes:
         try:
-            return (await handler(routes, call)).SerializeToString()
+            return (await handler(core, call)).SerializeToString()
         except ValueError as error:  # from the checks of names, ids and addresses
             raise invalid(str(error)) from None
 
@@ -49,34 +59,34 @@ def _table(service: ServiceDescriptor, handlers: dict[str, AdminHandler]) -> dic
     }
 
 
-def admin_methods(web: WebClient, kerberos: "Kerberos | None") -> dict[str, Method]:
+def admin_methods(web: HttpClient, kerberos: "Kerberos | None") -> dict[str, Method]:
     return _table(
         admin_pb2.DESCRIPTOR.services_by_name["Admin"],
         {
-            "getPolicy": policies.get_policy,
-            "listPolicies": policies.list_policies,
-            "applyPolicy": policies.apply_policy,
-            "explainPlacement": policies.explain_placement,
-            "replayPolicy": policies.replay_policy,
-            "getHome": homes.get_home,
-            "listHomes": homes.list_homes,
-            "addSubCluster": members.add_sub_cluster,
-            "updateSubCluster": members.update_sub_cluster,
-            "getSubCluster": members.get_sub_cluster,
-            "listSubClusters": members.list_sub_clusters,
-            "registerSubCluster": members.register_sub_cluster,
-            "subClusterHeartbeat": members.heartbeat,
-            "deregisterSubCluster": members.deregister_sub_cluster,
+            "getPolicy": policy_versions.get_policy,
+            "listPolicies": policy_versions.list_policies,
+            "applyPolicy": policy_versions.apply_policy,
+            "explainPlacement": policy_versions.explain_placement,
+            "replayPolicy": policy_versions.replay_policy,
+            "getHome": home_lookup.get_home,
+            "listHomes": home_lookup.list_homes,
+            "addSubCluster": sub_clusters.add_sub_cluster,
+            "updateSubCluster": sub_clusters.update_sub_cluster,
+            "getSubCluster": sub_clusters.get_sub_cluster,
+            "listSubClusters": sub_clusters.list_sub_clusters,
+            "registerSubCluster": sub_clusters.register_sub_cluster,
+            "subClusterHeartbeat": sub_clusters.heartbeat,
+            "deregisterSubCluster": sub_clusters.deregister_sub_cluster,
             "setIntent": intents.set_intent,
             "listWork": intents.list_work,
-            "startDrill": drills.start_drill,
-            "abortDrill": drills.abort_drill,
-            "noteFailback": drills.note_failback,
-            "getDrill": drills.get_drill,
-            "listDrills": drills.list_drills,
+            "startDrill": drill_control.start_drill,
+            "abortDrill": drill_control.abort_drill,
+            "noteFailback": drill_control.note_failback,
+            "getDrill": drill_control.get_drill,
+            "listDrills": drill_control.list_drills,
             "diagnose": partial(doctor.diagnose, web, kerberos),
-            "startCanary": canary.start_canary,
-            "checkCanary": canary.check_canary,
+            "startCanary": doctor_canary.start_canary,
+            "checkCanary": doctor_canary.check_canary,
         },
     )
 

@@ -9,7 +9,7 @@ from tomlkit.items import Table
 
 from policies.parsing import Catalog, parse
 from policies.rules import Rule
-from yarnproto.queues import full_path
+from yarnproto.queue_paths import full_path
 
 # Hadoop's name for the queues that have no policy of their own.
 OTHER_QUEUES = "*"

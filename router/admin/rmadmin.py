@@ -4,14 +4,13 @@ import asyncio
 
 from google.protobuf.message import Message
 
-from router.admin.members import named
 from router.admin.refusals import refused
-from router.core.addressing import means_all, word_for_all
+from router.admin.sub_clusters import named
 from router.core.calls import Call, NotSent, ToldToWait, Unavailable
-from router.core.endpoints import ask_once
+from router.core.context import Core
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.methods import Routes
+from router.core.members.endpoints import ask_once
+from router.core.members.state import Member
 from yarnproto.errors import HadoopError
 from yarnproto.pb import rm_admin_pb2
 from yarnproto.rpc.framing import ADMIN_PROTOCOL
@@ -23,11 +22,11 @@ _NEEDS_A_NAME = ("removeFromClusterNodeLabels", "replaceLabelsOnNodes", "updateN
 async def _addressed(federation: Federation, call: Call) -> list[Member]:
     if wanted := getattr(call.message, "sub_cluster_id", ""):
         await federation.refresh()
-        return federation.members if means_all(federation, wanted) else [await named(federation, call, wanted)]
+        return federation.members if federation.means_all(wanted) else [await named(federation, call, wanted)]
     if len(federation.members) > 1 and call.method.name in _NEEDS_A_NAME:
         raise refused(
             "Nothing was changed, because the call names no sub-cluster. "
-            f"Give -subClusterId ID, or -subClusterId '{word_for_all(federation)}' for every one. "
+            f"Give -subClusterId ID, or -subClusterId '{federation.word_for_all}' for every one. "
             "The client sends that option only with yarn.federation.enabled=true and "
             "yarn.federation.failover.enabled=false in its settings. "
             "If your command has no such option, send it to the sub-cluster's own RM."
@@ -35,8 +34,8 @@ async def _addressed(federation: Federation, call: Call) -> list[Member]:
     return federation.members
 
 
-async def forward(routes: Routes, call: Call) -> Message:
-    federation = routes.federation
+async def forward(core: Core, call: Call) -> Message:
+    federation = core.federation
     members = await _addressed(federation, call)
     outcomes = await asyncio.gather(*(_ask_active(federation, call, member) for member in members))
     failures = {member.id: each for member, each in zip(members, outcomes, strict=True) if not isinstance(each, bytes)}

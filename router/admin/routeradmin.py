@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from policies.parsing import parse
-from router.admin import policies, queue_rules
+from router.admin import policy_versions, queue_rules
 from router.admin.intents import record_intent
-from router.admin.members import named
 from router.admin.queue_rules import POLICY_OF_MANAGER, QueuePolicy
 from router.admin.refusals import refused
+from router.admin.sub_clusters import named
 from router.core.calls import Call
+from router.core.context import Core
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.methods import Routes
-from router.core.minting import may_be_trusted
+from router.core.homes.new_ids import may_be_trusted
+from router.core.members.state import Member
 from statestore.records import Intent, SubClusterState
 from statestore.store import Swap
 from yarnproto import ids
@@ -37,17 +37,17 @@ def _last_heard(federation: Federation, member: Member) -> str:
     return datetime.fromtimestamp(moment_ms // 1000, UTC).isoformat() if moment_ms else "-"
 
 
-async def list_sub_clusters(routes: Routes, call: Call) -> hadoop.GetSubClustersResponseProto:
+async def list_sub_clusters(core: Core, call: Call) -> hadoop.GetSubClustersResponseProto:
     response = hadoop.GetSubClustersResponseProto()
-    for member in routes.federation.members:
-        heard = _last_heard(routes.federation, member)
+    for member in core.federation.members:
+        heard = _last_heard(core.federation, member)
         response.subClusters.add(subClusterId=member.id, subClusterState=_state(member), lastHeartBeatTime=heard)
     return response
 
 
-async def deregister_sub_cluster(routes: Routes, call: Call) -> hadoop.DeregisterSubClusterResponseProto:
+async def deregister_sub_cluster(core: Core, call: Call) -> hadoop.DeregisterSubClusterResponseProto:
     """As in Hadoop, it touches only members that have gone quiet."""
-    federation, wanted = routes.federation, call.message.subClusterId
+    federation, wanted = core.federation, call.message.subClusterId
     response = hadoop.DeregisterSubClusterResponseProto()
     for member in [await named(federation, call, wanted)] if wanted else federation.members:
         is_lost = member.silence is not None
@@ -75,37 +75,37 @@ def _queue_policy(queue: str, weights: str, manager: str) -> QueuePolicy:
     return QueuePolicy(queue.strip(), "weighted" if policy == "uniform" else policy, shares)
 
 
-async def _change(routes: Routes, call: Call, save: Sequence[QueuePolicy], delete: Sequence[str] = ()) -> str:
-    federation = routes.federation
-    old = await policies.current(federation)
+async def _change(core: Core, call: Call, save: Sequence[QueuePolicy], delete: Sequence[str] = ()) -> str:
+    federation = core.federation
+    old = await policy_versions.current(federation)
     text = await asyncio.to_thread(queue_rules.edited, old.text, federation.policy.catalog, save, delete)
     comment = f"yarn routeradmin: {', '.join([*(each.queue for each in save), *delete])}"
     change = api.PolicyChange(text=text, comment=comment, expected_version=old.version)
-    changed = await policies.apply(federation, call, change)
+    changed = await policy_versions.apply(federation, call, change)
     return f"Policy version {changed.new_version} is in force{'' if changed.diff else ', unchanged'}."
 
 
-async def save_policy(routes: Routes, call: Call) -> hadoop.SaveFederationQueuePolicyResponseProto:
+async def save_policy(core: Core, call: Call) -> hadoop.SaveFederationQueuePolicyResponseProto:
     request = call.message
     saved = _queue_policy(request.queue, request.federationQueueWeight.routerWeight, request.policyManagerClassName)
-    return hadoop.SaveFederationQueuePolicyResponseProto(message=await _change(routes, call, [saved]))
+    return hadoop.SaveFederationQueuePolicyResponseProto(message=await _change(core, call, [saved]))
 
 
-async def save_policies(routes: Routes, call: Call) -> hadoop.BatchSaveFederationQueuePoliciesResponseProto:
+async def save_policies(core: Core, call: Call) -> hadoop.BatchSaveFederationQueuePoliciesResponseProto:
     given = call.message.federationQueueWeights
     saved = [_queue_policy(each.queue, each.routerWeight, each.policyManagerClassName) for each in given]
-    return hadoop.BatchSaveFederationQueuePoliciesResponseProto(message=await _change(routes, call, saved))
+    return hadoop.BatchSaveFederationQueuePoliciesResponseProto(message=await _change(core, call, saved))
 
 
-async def delete_policies(routes: Routes, call: Call) -> hadoop.DeleteFederationQueuePoliciesResponseProto:
-    message = await _change(routes, call, [], call.message.queues)
+async def delete_policies(core: Core, call: Call) -> hadoop.DeleteFederationQueuePoliciesResponseProto:
+    message = await _change(core, call, [], call.message.queues)
     return hadoop.DeleteFederationQueuePoliciesResponseProto(message=message)
 
 
-async def list_policies(routes: Routes, call: Call) -> hadoop.QueryFederationQueuePoliciesResponseProto:
+async def list_policies(core: Core, call: Call) -> hadoop.QueryFederationQueuePoliciesResponseProto:
     """The rules that give weights for a queue."""
-    query, stored = call.message, await policies.current(routes.federation)
-    rules = await asyncio.to_thread(parse, stored.text, routes.federation.policy.catalog, is_stored=True)
+    query, stored = call.message, await policy_versions.current(core.federation)
+    rules = await asyncio.to_thread(parse, stored.text, core.federation.policy.catalog, is_stored=True)
     wanted = {queue_rules.pattern_for(queue) for queue in (query.queue, *query.queues) if queue}
     found = [
         hadoop.FederationQueueWeightProto(
@@ -125,14 +125,14 @@ async def list_policies(routes: Routes, call: Call) -> hadoop.QueryFederationQue
     )
 
 
-async def delete_application(routes: Routes, call: Call) -> hadoop.DeleteFederationApplicationResponseProto:
+async def delete_application(core: Core, call: Call) -> hadoop.DeleteFederationApplicationResponseProto:
     call.key = ids.canonical(call.message.application.strip())
-    home = await routes.homes.get(call.key)
+    home = await core.homes.get(call.key)
     if home is None:
         raise refused(f"The router has no record of {call.key}.")
     # Without its record, a repeated submit could start it again in another sub-cluster.
-    if may_be_trusted(call.key, routes.federation.store.now_ms()):
+    if may_be_trusted(call.key, core.federation.store.now_ms()):
         raise refused(f"{call.key} is less than an hour old, so a client may still send it again.")
-    if not home.phase.is_closed or await routes.federation.store.swap_home(Swap(home.id, home.nonce, None)):
+    if not home.phase.is_closed or await core.federation.store.swap_home(Swap(home.id, home.nonce, None)):
         raise refused(f"{call.key} has not been seen to end. Kill it first.")
     return hadoop.DeleteFederationApplicationResponseProto(message=f"The record of {call.key} is deleted.")

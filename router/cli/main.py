@@ -6,8 +6,18 @@ from collections.abc import Mapping
 
 from cyclopts import App, CycloptsError, Parameter
 
-from router import redaction
-from router.cli import applications, doctor, drills, importing, members, output, policies, serving, stores
+from router.cli import (
+    app_commands,
+    doctor_command,
+    drill_commands,
+    import_command,
+    output,
+    policy_commands,
+    serve_commands,
+    store_commands,
+    subcluster_commands,
+)
+from router.runtime import redaction
 from router.user_files import UserError
 
 app = App(
@@ -16,16 +26,16 @@ app = App(
     default_parameter=Parameter(negative=()),
     help_format="plaintext",
 )
-app.command(serving.serve)
-app.command(serving.demo)
-app.command(serving.client_config)
-app.command(applications.app)
-app.command(members.app)
-app.command(policies.app)
-app.command(drills.app)
-app.command(doctor.doctor)
-app.command(stores.app)
-app.command(importing.import_hadoop)
+app.command(serve_commands.serve)
+app.command(serve_commands.demo)
+app.command(serve_commands.client_config)
+app.command(app_commands.app)
+app.command(subcluster_commands.app)
+app.command(policy_commands.app)
+app.command(drill_commands.app)
+app.command(doctor_command.doctor)
+app.command(store_commands.app)
+app.command(import_command.import_hadoop)
 
 
 def _without_secrets(message: str) -> str:

@@ -25,7 +25,7 @@ Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Connection:
+class RouterOptions:
     router: Annotated[str, Parameter(env_var="YARN_ROUTER_ADDRESS")] = "127.0.0.1:8051"
     """The router's gRPC address."""
     user: Annotated[str | None, Parameter(env_var="HADOOP_USER_NAME")] = None
@@ -68,7 +68,7 @@ class Connection:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class AdminConnection(Connection):
+class AdminOptions(RouterOptions):
     token_file: Annotated[Path | None, Parameter(env_var="YARN_ROUTER_TOKEN_FILE")] = None
     """The file with the admin token. The default is the one in your state directory."""
 
@@ -81,8 +81,8 @@ class AdminConnection(Connection):
         return admin_token.read(self.token_file or default) if self.token_file or default.exists() else None
 
 
-DEFAULT_CONNECTION = Connection()
-DEFAULT_ADMIN = AdminConnection()
+DEFAULT_CONNECTION = RouterOptions()
+DEFAULT_ADMIN = AdminOptions()
 
 
 def confirm(question: str, yes: bool) -> None:

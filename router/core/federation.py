@@ -12,13 +12,14 @@ import structlog
 from policies.parsing import BUILT_IN, Catalog
 from router.core.access import Access
 from router.core.calls import Caller, Unavailable
-from router.core.endpoints import Connect, Endpoint
+from router.core.counters import Counters
 from router.core.limits import Limits
-from router.core.members import Member
+from router.core.members.endpoints import Connect, Endpoint
+from router.core.members.state import Member
 from router.core.policy_in_force import PolicyInForce
-from router.core.tallies import Tallies
 from statestore.backend import Document, StoreUnavailable
 from statestore.batching import Batcher
+from statestore.eras import Eras
 from statestore.mirror import Mirror
 from statestore.records import Drill, DrillPlan, Home, Intent, IssuedIds, SubClusterInfo
 from statestore.store import (
@@ -32,7 +33,6 @@ from statestore.store import (
     SHARED_TIMESTAMPS,
     StateStore,
 )
-from statestore.timeline import Timeline
 from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
@@ -42,7 +42,7 @@ KEPT_KINDS = [kind.name for kind in (MEMBERS, POLICY, ADMIN_TOKEN, CANCELLED_TOK
 
 
 @dataclass(frozen=True)
-class Options:
+class CoreOptions:
     hold_seconds: float = 30.0
     # The name under which the router makes its own calls.
     router_user: str = "yarn"
@@ -62,7 +62,7 @@ class Options:
 
 class Federation:
     def __init__(
-        self, store: StateStore, connect: Connect, connect_web: Callable[[Member], Endpoint], options: Options
+        self, store: StateStore, connect: Connect, connect_web: Callable[[Member], Endpoint], options: CoreOptions
     ) -> None:
         self.store = store
         self.options = options
@@ -85,10 +85,10 @@ class Federation:
         self.is_closing = False
         self.connect = connect
         self._connect_web = connect_web
-        self.tallies = Tallies()
-        store.breaker.on_timed = self.tallies.note_store_time
-        self.timeline = Timeline(store, self.new_nonce)
-        self.mirror = Mirror(store, self.timeline, KEPT_KINDS, also=[ISSUED_IDS.name, SHARED_TIMESTAMPS.name])
+        self.counters = Counters()
+        store.breaker.on_timed = self.counters.note_store_time
+        self.eras = Eras(store, self.new_nonce)
+        self.mirror = Mirror(store, self.eras, KEPT_KINDS, also=[ISSUED_IDS.name, SHARED_TIMESTAMPS.name])
         self._refreshes: Batcher[None, None] = Batcher(self._read_store)
         self._background: set[asyncio.Task[None]] = set()
 
@@ -102,11 +102,11 @@ class Federation:
 
     async def era(self) -> str:
         """The store's. An outage ends one, so this reads the store if there has just been an outage."""
-        if self.timeline.is_behind:
+        if self.eras.is_behind:
             await self.refresh()
-            if self.timeline.is_behind:
+            if self.eras.is_behind:
                 raise StoreUnavailable("it takes no writes")
-        return self.timeline.pulse.era
+        return self.eras.pulse.era
 
     def apply(self, documents: list[Document]) -> None:
         self.policy.follow(POLICY.select(documents).get(ONLY))
@@ -159,6 +159,14 @@ class Federation:
         if home.sub_cluster not in self.by_id:
             raise Unavailable(f"sub-cluster {home.sub_cluster} is not a member")
         return self.by_id[home.sub_cluster]
+
+    @property
+    def word_for_all(self) -> str:
+        """A member's id comes before the word, even a removed member's: a change for it must not reach the others."""
+        return "*" if "all" in self.by_id else "all"
+
+    def means_all(self, name: str) -> bool:
+        return name in ("*", self.word_for_all)
 
     def new_nonce(self) -> str:
         return f"{self.random.getrandbits(96):024x}"

@@ -1,6 +1,6 @@
 """The method table. One row per method drives Hadoop RPC and gRPC alike."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,16 +8,12 @@ from typing import Any
 from google.protobuf.message_factory import GetMessageClass
 
 from router.core.calls import Call, Method, Route
-from router.core.federation import Federation
-from router.core.finding import Finder
-from router.core.gathering import gather
-from router.core.homes import KILL, KILL_COMPLETED, REPORT, Homes
+from router.core.context import Core, Handler
+from router.core.homes.ledger import KILL, KILL_COMPLETED, REPORT
+from router.core.homes.summaries import text
 from router.core.merges import lists, maps, queues
+from router.core.merges.gather import gather
 from router.core.merges.parts import Merge, StandIn
-from router.core.minting import Minter
-from router.core.submitting import Submitter
-from router.core.summaries import text
-from router.core.tokens import Tokens
 from yarnproto import errors, pb
 from yarnproto.errors import HadoopError
 from yarnproto.ids import application_text, reservation_text
@@ -26,19 +22,6 @@ from yarnproto.pb import client_service_pb2
 SERVICE = client_service_pb2.DESCRIPTOR.services_by_name["ApplicationClientProtocolService"]
 
 
-class Routes:
-    """The parts of the core that rows refer to."""
-
-    def __init__(self, federation: Federation) -> None:
-        self.federation = federation
-        self.homes = Homes(federation)
-        self.finder = Finder(federation, self.homes)
-        self.minter = Minter(federation)
-        self.tokens = Tokens(federation)
-        self.submitter = Submitter(federation, self.homes, self.finder, self.minter, self.tokens)
-
-
-Handler = Callable[[Routes, Call], Awaitable[bytes]]
 Key = Callable[[Any], str]
 
 
@@ -60,15 +43,15 @@ def _place(handler: Handler, key: Key) -> _Row:
 
 
 def _home(key: Key, *, changes: bool = False, resend: bool = True) -> _Row:
-    return _Row(Route.HOME, lambda routes, call: routes.finder.forward(call), key, changes, resend)
+    return _Row(Route.HOME, lambda core, call: core.forwarder.forward(call), key, changes, resend)
 
 
 def _all(merge: Merge, stand_in: StandIn | None = None) -> _Row:
-    return _Row(Route.ALL, lambda routes, call: gather(routes.federation, call, None, merge, stand_in))
+    return _Row(Route.ALL, lambda core, call: gather(core.federation, call, None, merge, stand_in))
 
 
-async def _applications(routes: Routes, call: Call) -> bytes:
-    ask = partial(gather, routes.federation, call, None, lists.applications, lists.summaries_stand_in)
+async def _applications(core: Core, call: Call) -> bytes:
+    ask = partial(gather, core.federation, call, None, lists.applications, lists.summaries_stand_in)
     try:
         return await ask()
     except lists.CutTooShort:
@@ -78,18 +61,18 @@ async def _applications(routes: Routes, call: Call) -> bytes:
         return await ask()
 
 
-async def _queue_info(routes: Routes, call: Call) -> bytes:
+async def _queue_info(core: Core, call: Call) -> bytes:
     members = None
     if wanted := call.message.subClusterId:
-        members = [member for member in routes.federation.members if member.id == wanted]
+        members = [member for member in core.federation.members if member.id == wanted]
         if not members:
             raise HadoopError(errors.YARN, f"There is no sub-cluster {wanted!r}.")
-    return await gather(routes.federation, call, members, queues.queue_info, queues.last_known_queue)
+    return await gather(core.federation, call, members, queues.queue_info, queues.last_known_queue)
 
 
-async def _list_reservations(routes: Routes, call: Call) -> bytes:
-    home = await routes.finder.reservation_home(call, text(call.message.reservation_id))
-    return await gather(routes.federation, call, [home] if home else None, maps.concatenate, None)
+async def _list_reservations(core: Core, call: Call) -> bytes:
+    home = await core.forwarder.reservation_home(call, text(call.message.reservation_id))
+    return await gather(core.federation, call, [home] if home else None, maps.concatenate, None)
 
 
 def _application(request: Any) -> str:
@@ -115,9 +98,9 @@ def _reservation(request: Any) -> str:
 _ATTRIBUTE = ("attributePrefix", "attributeName")
 
 _ROWS = {
-    "getNewApplication": _local(lambda routes, call: routes.minter.new_application(call)),
+    "getNewApplication": _local(lambda core, call: core.id_issuer.new_application(call)),
     "submitApplication": _place(
-        lambda routes, call: routes.submitter.submit_application(call),
+        lambda core, call: core.submitter.submit_application(call),
         lambda request: _application(request.application_submission_context),
     ),
     "getApplicationReport": _home(_application),
@@ -145,14 +128,14 @@ _ROWS = {
     "getResourceTypeInfo": _all(maps.per_key("resource_type_info", "name"), maps.last_known("resource_types")),
     "getResourceProfiles": _all(maps.resource_profiles),
     "getResourceProfile": _all(maps.resource_profile),
-    "getNewReservation": _local(lambda routes, call: routes.minter.new_reservation(call)),
-    "submitReservation": _place(lambda routes, call: routes.submitter.submit_reservation(call), _reservation),
+    "getNewReservation": _local(lambda core, call: core.id_issuer.new_reservation(call)),
+    "submitReservation": _place(lambda core, call: core.submitter.submit_reservation(call), _reservation),
     "updateReservation": _home(_reservation, changes=True, resend=False),
     "deleteReservation": _home(_reservation, changes=True, resend=False),
     "listReservations": _Row(Route.ALL, _list_reservations),
-    "getDelegationToken": _local(lambda routes, call: routes.tokens.issue(call), changes=True),
-    "renewDelegationToken": _local(lambda routes, call: routes.tokens.renew(call), changes=True),
-    "cancelDelegationToken": _local(lambda routes, call: routes.tokens.cancel(call), changes=True),
+    "getDelegationToken": _local(lambda core, call: core.tokens.issue(call), changes=True),
+    "renewDelegationToken": _local(lambda core, call: core.tokens.renew(call), changes=True),
+    "cancelDelegationToken": _local(lambda core, call: core.tokens.cancel(call), changes=True),
 }
 
 _RECALLS: dict[str, Callable[[Call, pb.ApplicationReportProto], bytes]] = {

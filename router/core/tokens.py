@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from router.core.calls import Call, Caller
 from router.core.federation import Federation
-from router.core.holding import hold
-from router.core.summaries import text
+from router.core.homes.summaries import text
+from router.core.retry import hold
 from statestore.store import CANCELLED_TOKENS, ONLY, Kind
 from yarnproto import errors, ids, pb, token_formats
 from yarnproto.errors import HadoopError
@@ -145,6 +145,12 @@ class Tokens:
             await self._federation.refresh()
 
         await hold(call, self._federation.random, attempt)
+
+    def note_submitted(
+        self, application_id: str, context: pb.ApplicationSubmissionContextProto, is_start: bool
+    ) -> None:
+        if TOKEN_KIND.encode() in (credentials := context.am_container_spec.tokens):
+            self._federation.in_background(self.note_carried(application_id, credentials, is_start))
 
     async def note_carried(self, application_id: str, credentials: bytes, has_started_it: bool) -> None:
         """For a submit that an RM has or may have taken.

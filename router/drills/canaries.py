@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from router.core import summaries
 from router.core.calls import Call, Service, Unavailable, perform
-from router.core.fanout import ask_all, ask_one
+from router.core.context import Core
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.methods import METHODS, Routes
-from router.core.searching import Sighting
+from router.core.homes import summaries
+from router.core.homes.search import Sighting
+from router.core.members.fanout import ask_all, ask_one
+from router.core.members.state import Member
+from router.core.methods import METHODS
 from statestore.records import Drill, DrillKind, DrillResults
 from yarnproto import ids, pb, states
 from yarnproto.errors import HadoopError
@@ -36,15 +37,15 @@ def canary(name: str, queue: str, life_seconds: float) -> pb.ApplicationSubmissi
     return context
 
 
-async def enrol(routes: Routes, member: Member, context: pb.ApplicationSubmissionContextProto) -> str:
+async def enrol(core: Core, member: Member, context: pb.ApplicationSubmissionContextProto) -> str:
     """Gives it an id of the member's own, and a record there: past the policy and the member's intent."""
-    federation = routes.federation
+    federation = core.federation
     caller, deadline = federation.router_caller, federation.now() + _CALL_SECONDS
     summary = summaries.of_submission(context, caller.short_name, federation.store.now_ms())
     while True:
         new = await ask_one(member, "getNewApplication", caller, b"", deadline)
         context.application_id.CopyFrom(pb.GetNewApplicationResponseProto.FromString(new).application_id)
-        home = await routes.homes.adopt(ids.application_text(context.application_id), Sighting(member, summary))
+        home = await core.homes.adopt(ids.application_text(context.application_id), Sighting(member, summary))
         if home.sub_cluster == member.id:  # Another RM may have given out the same id.
             return home.id
 
@@ -58,12 +59,12 @@ async def submit_to(federation: Federation, member: Member, context: pb.Applicat
 class Canaries:
     """Their masters are unmanaged, so they take no container and wait for none."""
 
-    def __init__(self, service: Service, routes: Routes, drill: Drill, member: Member) -> None:
+    def __init__(self, service: Service, core: Core, drill: Drill, member: Member) -> None:
         self.results = DrillResults()
         self.first_failure = ""
         self._service = service
-        self._routes = routes
-        self._federation = routes.federation
+        self._core = core
+        self._federation = core.federation
         self._plan = drill.plan
         self._member = member
         self._tag = f"yarn-router-drill-{drill.number}-{drill.start_ms}"
@@ -74,7 +75,7 @@ class Canaries:
 
     async def settle_resident(self) -> str:
         """One stays on the member throughout, as a running job would. Raises if it cannot."""
-        resident = await enrol(self._routes, self._member, context := self._context())
+        resident = await enrol(self._core, self._member, context := self._context())
         await submit_to(self._federation, self._member, context)
         self.results = replace(self.results, canaries=1)
         while (report := await self._report(resident)).yarn_application_state in states.ARRIVING:

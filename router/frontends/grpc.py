@@ -14,7 +14,7 @@ from router.core.calls import ANONYMOUS, Caller, Method, Service, perform
 from router.core.federation import Federation
 from router.core.methods import METHODS
 from router.security.bearer import with_admin_token
-from router.security.refusals import Refusal, note_refusal
+from router.security.turned_away import TurnedAway, note_refusal
 from yarnproto import errors, grpc_mapping, pb
 from yarnproto.errors import HadoopError
 
@@ -95,7 +95,7 @@ class GrpcServer:
                         context.set_trailing_metadata(((grpc_mapping.MISSING, ",".join(call.missing)),))
                     return answer
             except HadoopError as refusal:
-                note_refusal(self._federation.tallies, "grpc", _address(context), refusal)
+                note_refusal(self._federation.counters, "grpc", _address(context), refusal)
                 answer = refusal
             is_nameless = answer.class_name == errors.ACCESS_CONTROL and caller.user == ANONYMOUS
             status = grpc.StatusCode.UNAUTHENTICATED if is_nameless else grpc_mapping.status_of(answer)
@@ -109,7 +109,7 @@ class GrpcServer:
             message = "This needs a certificate, a delegation token or the admin token."
             if caller.token_digest:  # The wrong token has been noted.
                 raise HadoopError(errors.ACCESS_CONTROL, message)
-            raise Refusal("no_proof", errors.ACCESS_CONTROL, message)
+            raise TurnedAway("no_proof", errors.ACCESS_CONTROL, message)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._federation.options.hold_seconds):
                 if isinstance(request := await context.read(), bytes):

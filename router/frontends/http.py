@@ -13,11 +13,11 @@ from aiohttp.typedefs import Handler
 
 from router.core.calls import ANONYMOUS, Caller
 from router.core.federation import Federation
-from router.frontends.doorway import Doorway
+from router.frontends.connection_limits import ConnectionLimiter
 from router.frontends.tls_listener import TlsListener
 from router.security.bearer import with_admin_token
-from router.security.hosts import OwnHosts
-from router.security.refusals import Refusal, note_refusal
+from router.security.own_hosts import OwnHosts
+from router.security.turned_away import TurnedAway, note_refusal
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
@@ -43,20 +43,20 @@ _SMALL_BYTES = 65536
 class _Counted(asyncio.Protocol):
     """Shows aiohttp's connections to the doorway."""
 
-    def __init__(self, inner: asyncio.Protocol, doorway: Doorway) -> None:
+    def __init__(self, inner: asyncio.Protocol, limiter: ConnectionLimiter) -> None:
         self._inner = inner
-        self._doorway = doorway
+        self._limiter = limiter
         for name in ("data_received", "eof_received", "pause_writing", "resume_writing"):
             setattr(self, name, getattr(inner, name))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_SMALL_BYTES)  # With TLS, the default is eight times that.
-        self._doorway.enter(self._transport)
+        self._limiter.enter(self._transport)
         self._inner.connection_made(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._doorway.leave(self._transport)
+        self._limiter.leave(self._transport)
         self._inner.connection_lost(exc)
 
 
@@ -73,7 +73,7 @@ class HttpServer:
         self._access = federation.access
         self._limits = federation.options.limits
         self._authenticator = authenticator
-        self._doorway = Doorway(self._limits)
+        self._limiter = ConnectionLimiter(self._limits)
         self._listener: asyncio.Server | TlsListener | None = None
         application = web.Application(middlewares=[self._guard])
         application.on_response_prepare.append(self._on_response)
@@ -91,7 +91,7 @@ class HttpServer:
         new_connection = cast(web.Server, self._runner.server)
 
         def factory() -> asyncio.Protocol:
-            return _Counted(new_connection(), self._doorway)
+            return _Counted(new_connection(), self._limiter)
 
         if tls is None:
             self._listener = await asyncio.get_running_loop().create_server(factory, sock=listening, backlog=4096)
@@ -123,11 +123,11 @@ class HttpServer:
             self._refuse_other_sites(request, host[1])
             caller = request[CALLER] = await self._caller(request)
             if caller.user == ANONYMOUS:
-                self._doorway.wait_longer(transport)
+                self._limiter.wait_longer(transport)
             else:
-                self._doorway.greet(transport, caller.user)
+                self._limiter.greet(transport, caller.user)
         except HadoopError as error:
-            note_refusal(self._federation.tallies, "http", request.remote or "", error)
+            note_refusal(self._federation.counters, "http", request.remote or "", error)
             return _turned_away(error)
         if self._authenticator and caller.user == ANONYMOUS and not self._is_open_to(caller, request.path):
             # Every negotiation starts this way, so it is not noted.
@@ -148,17 +148,17 @@ class HttpServer:
     def _refuse_other_sites(self, request: web.Request, host: str) -> None:
         if self._authenticator is None and host not in self._own_hosts and request.path not in _HEALTH_PATHS:
             message = f"This router does not know {host} as its own name. If it is, add it to the setting host_names."
-            raise Refusal("host", errors.ACCESS_CONTROL, message)
+            raise TurnedAway("host", errors.ACCESS_CONTROL, message)
         if request.method not in _SAFE_VERBS and "Origin" in request.headers and not _is_from_console(request):
-            raise Refusal("origin", errors.ACCESS_CONTROL, "A web page may change nothing through this router.")
+            raise TurnedAway("origin", errors.ACCESS_CONTROL, "A web page may change nothing through this router.")
 
     async def _counted_until_sent(self, body: memoryview, transport: asyncio.Transport) -> AsyncIterator[bytes]:
         """In pieces, each of which waits for the reader. TLS would take the whole at once, and not say when it left."""
         if not transport.is_closing():
-            self._doorway.hold(transport, len(body))
+            self._limiter.hold(transport, len(body))
         for start in range(0, len(body), _SMALL_BYTES):
             yield bytes(body[start : start + _SMALL_BYTES])
-        self._doorway.hold(transport, 0)
+        self._limiter.hold(transport, 0)
 
     async def _read_body(self, request: web.Request, transport: asyncio.Transport) -> bytes:
         body = bytearray()
@@ -167,7 +167,7 @@ class HttpServer:
             if len(body) > self._limits.body_bytes:
                 raise web.HTTPRequestEntityTooLarge(self._limits.body_bytes, len(body))
             if len(body) > _SMALL_BYTES:
-                self._doorway.hold(transport, len(body))
+                self._limiter.hold(transport, len(body))
         return bytes(body)
 
     def _is_open_to(self, stranger: Caller, path: str) -> bool:
@@ -194,7 +194,7 @@ class HttpServer:
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers.extend(request.get(_EXTRA_HEADERS, ()))
         if request.transport is not None:
-            self._doorway.hold(request.transport, 0)  # The request's body is done with.
+            self._limiter.hold(request.transport, 0)  # The request's body is done with.
 
 
 async def _proven_caller(authenticator: "Authenticator", request: web.Request, acting_as: str | None) -> Caller | None:

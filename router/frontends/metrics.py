@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from aiohttp import web
 
-from router.core.members import Member
-from router.core.service import Router
-from router.core.tallies import BOUNDS
+from router.core.counters import BOUNDS
+from router.core.dispatch import Dispatcher
+from router.core.members.state import Member
 from statestore.records import Intent
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ _Totals = dict[str, dict[tuple[str, ...], list[float]]]
 
 
 class Metrics:
-    def __init__(self, router: Router, directory: Path | None) -> None:
-        self._router = router
+    def __init__(self, dispatcher: Dispatcher, directory: Path | None) -> None:
+        self._dispatcher = dispatcher
         self._directory = directory
         self._file_name = f"{os.getpid()}-{time.time_ns()}.json"
 
@@ -52,14 +52,14 @@ class Metrics:
         return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     def _own(self) -> list[_Series]:
-        tallies, long_ago = self._router.federation.tallies, time.perf_counter() - _HELD_SECONDS
+        counters, long_ago = self._dispatcher.federation.counters, time.perf_counter() - _HELD_SECONDS
         return [
-            *(("calls", labels, histogram) for labels, histogram in tallies.calls.items()),
-            *(("store", labels, histogram) for labels, histogram in tallies.store.items()),
-            *(("errors", labels, [float(count)]) for labels, count in tallies.errors.items()),
-            *(("placements", labels, [float(count)]) for labels, count in tallies.placements.items()),
-            *(("refusals", labels, [float(count)]) for labels, count in tallies.refusals.items()),
-            ("held", (), [sum(call.started < long_ago for call in self._router.waiting)]),
+            *(("calls", labels, histogram) for labels, histogram in counters.calls.items()),
+            *(("store", labels, histogram) for labels, histogram in counters.store.items()),
+            *(("errors", labels, [float(count)]) for labels, count in counters.errors.items()),
+            *(("placements", labels, [float(count)]) for labels, count in counters.placements.items()),
+            *(("refusals", labels, [float(count)]) for labels, count in counters.refusals.items()),
+            ("held", (), [sum(call.started < long_ago for call in self._dispatcher.waiting)]),
         ]
 
     def _share(self) -> None:
@@ -84,7 +84,7 @@ class Metrics:
     def collect(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-        totals, federation = self._totals(), self._router.federation
+        totals, federation = self._totals(), self._dispatcher.federation
         for source, name, meaning, labels in (
             ("calls", "call_seconds", "Time from a call to its answer.", ["method", "sub_cluster"]),
             ("store", "store_seconds", "Time of an operation of the store.", ["operation"]),

@@ -11,11 +11,11 @@ import structlog
 
 from router.core.calls import Answer, Call, Caller, Method, Service
 from router.core.limits import Limits
-from router.frontends.doorway import Doorway
+from router.frontends.connection_limits import ConnectionLimiter
 from yarnproto import errors
 from yarnproto.errors import Detail, HadoopError
-from yarnproto.rpc import framing, server
-from yarnproto.rpc.server import Envelope, Hangup, MethodName, ServerCodec
+from yarnproto.rpc import framing, server_codec
+from yarnproto.rpc.server_codec import Envelope, Hangup, MethodName, ServerCodec
 
 if TYPE_CHECKING:
     from router.security.authenticator import Authenticator
@@ -42,7 +42,7 @@ class RpcServer:
     ) -> None:
         self.service = service
         self.limits = limits or Limits()
-        self.doorway = Doorway(self.limits)
+        self.limiter = ConnectionLimiter(self.limits)
         self.is_for_administrators = is_for_administrators
         self._authenticator = authenticator
         self.methods = {
@@ -50,18 +50,18 @@ class RpcServer:
             for protocol, methods in protocols.items()
             for name, row in methods.items()
         }
-        self.connections: set[Connection] = set()
+        self.connections: set[CallerConnection] = set()
         self.is_stopping = False
         self._protocols = list(protocols)
         self._listener: asyncio.Server | None = None
 
     async def start(self, listening: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        factory: Callable[[], asyncio.Protocol] = partial(Connection, self)
+        factory: Callable[[], asyncio.Protocol] = partial(CallerConnection, self)
         if self._authenticator is not None:
-            from router.frontends.secure_rpc import SecureLink
+            from router.frontends.secure_rpc import AuthenticatingTransport
 
-            factory = partial(SecureLink, self, self._authenticator)
+            factory = partial(AuthenticatingTransport, self, self._authenticator)
         self._listener = await loop.create_server(factory, sock=listening, backlog=4096)
 
     def stop_accepting(self) -> None:
@@ -70,7 +70,7 @@ class RpcServer:
             self._listener = None
 
     def drop_connections(self) -> None:
-        self.doorway.drop_strangers()
+        self.limiter.drop_strangers()
         for connection in list(self.connections):
             connection.transport.abort()
 
@@ -111,7 +111,7 @@ def peer_address(transport: asyncio.BaseTransport) -> str:
     return str((transport.get_extra_info("peername") or ("",))[0])
 
 
-class Connection(asyncio.Protocol):
+class CallerConnection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, owner: RpcServer, proven: Caller | None = None) -> None:
@@ -129,11 +129,11 @@ class Connection(asyncio.Protocol):
         self._codec = ServerCodec(self.transport.write, self._server.limits.frame_bytes, proven_user)
         self._server.connections.add(self)
         if self._proven is None:
-            self._server.doorway.enter(self.transport)
+            self._server.limiter.enter(self.transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(self)
-        self._server.doorway.leave(self.transport)
+        self._server.limiter.leave(self.transport)
         for call in self._calls:
             call.abandon()
         self._calls.clear()
@@ -149,7 +149,7 @@ class Connection(asyncio.Protocol):
             method = self._server.methods.get(envelope.method)
             if method is None or self._server.is_stopping:
                 refusal = _STOPPING if method else self._server.unknown_method(envelope.method)
-                self.transport.write(server.failure(call_id, envelope, refusal))
+                self.transport.write(server_codec.failure(call_id, envelope, refusal))
                 continue
             call = Call(method, caller, request, self._reply)
             if envelope.caller_context:
@@ -168,9 +168,11 @@ class Connection(asyncio.Protocol):
         )
         if caller.user:
             try:
-                self._server.doorway.greet(self.transport, caller.user)
+                self._server.limiter.greet(self.transport, caller.user)
             except HadoopError as error:
-                raise server.fatal(None, HadoopError(error.class_name, error.message, Detail.FATAL_UNKNOWN)) from None
+                raise server_codec.fatal(
+                    None, HadoopError(error.class_name, error.message, Detail.FATAL_UNKNOWN)
+                ) from None
             self._caller = caller
         return caller
 
@@ -178,7 +180,7 @@ class Connection(asyncio.Protocol):
         unread = len(self._codec.partial_frame) + len(getattr(self.transport, "partial_frame", b""))
         held = unread + (self.transport.get_write_buffer_size() if self._reader_is_slow else 0)
         self._holds_bytes = held > 0
-        self._server.doorway.hold(self.transport, held)
+        self._server.limiter.hold(self.transport, held)
 
     def _reply(self, call: Call, answer: Answer) -> None:
         sent_as = self._calls.pop(call, None)
@@ -186,11 +188,11 @@ class Connection(asyncio.Protocol):
             return
         call_id, envelope = sent_as
         if not isinstance(answer, bytes):
-            self.transport.write(server.failure(call_id, envelope, answer))
+            self.transport.write(server_codec.failure(call_id, envelope, answer))
         elif len(answer) < _WORTH_NOT_COPYING:
-            self.transport.write(server.success(call_id, envelope, answer) + answer)
+            self.transport.write(server_codec.success(call_id, envelope, answer) + answer)
         else:
-            self.transport.writelines((server.success(call_id, envelope, answer), answer))
+            self.transport.writelines((server_codec.success(call_id, envelope, answer), answer))
         if self._paused:
             self._adjust_reading()
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from router.core.calls import Unavailable
-from router.core.endpoints import ask_once
-from router.core.fanout import ask_all
 from router.core.federation import Federation
-from router.core.members import Member
-from router.core.searching import application_inquiry
-from router.core.twins import is_same_application
+from router.core.homes.search import application_inquiry
+from router.core.homes.twins import is_same_application
+from router.core.members.endpoints import ask_once
+from router.core.members.fanout import ask_all
+from router.core.members.state import Member
 from statestore.records import Home
 from yarnproto import ids, pb
 from yarnproto.errors import HadoopError
@@ -20,7 +20,7 @@ APPLICATIONS_TO_TRY = 5
 _NEW = "getNewApplication"
 
 
-class NoAnswer(ValueError):
+class NoActiveRm(ValueError):
     pass
 
 
@@ -33,7 +33,7 @@ async def _next_id(federation: Federation, address: str) -> tuple[int, int]:
     try:
         return _id_in(await ask_once(federation.connect(address), _NEW, federation.router_caller, b"", _CALL_SECONDS))
     except Unavailable as error:
-        raise NoAnswer(str(error)) from None
+        raise NoActiveRm(str(error)) from None
     except HadoopError as error:
         raise ValueError(f"{address} answers, but with {error}") from None
 
@@ -42,11 +42,11 @@ async def answering(federation: Federation, addresses: Sequence[str]) -> dict[st
     """Each address that has an active RM, with an id from it. Raises NoAnswer if none has, or ValueError."""
     outcomes = await asyncio.gather(*(_next_id(federation, each) for each in addresses), return_exceptions=True)
     for outcome in outcomes:
-        if isinstance(outcome, BaseException) and not isinstance(outcome, NoAnswer):
+        if isinstance(outcome, BaseException) and not isinstance(outcome, NoActiveRm):
             raise outcome
     found = {address: each for address, each in zip(addresses, outcomes, strict=True) if isinstance(each, tuple)}
     if not found:
-        raise NoAnswer(f"no active RM answers on its client port ({'; '.join(map(str, outcomes))})")
+        raise NoActiveRm(f"no active RM answers on its client port ({'; '.join(map(str, outcomes))})")
     return found
 
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
-from router.core import summaries
 from router.core.calls import Answer, Caller
+from router.core.homes import summaries
 from router.core.methods import METHODS
 from router.sandbox import reports
-from router.sandbox.scheduler import Application, Scheduler
+from router.sandbox.scheduler import Scheduler, SimulatedApplication
 from yarnproto import errors, ids, pb, resources, states
 from yarnproto.errors import HadoopError
-from yarnproto.queues import full_path
+from yarnproto.queue_paths import full_path
 
 if TYPE_CHECKING:
     from router.sandbox.resource_manager import SimulatedRM
@@ -73,7 +73,7 @@ class SimulatedCluster:
             return error
         return response if isinstance(response, bytes) else response.SerializeToString()
 
-    def report(self, application: Application) -> pb.ApplicationReportProto:
+    def report(self, application: SimulatedApplication) -> pb.ApplicationReportProto:
         return reports.application_report(application, self.name, self.scheduler.now_ms)
 
     def _new_application(self, caller: Caller, request: Message) -> Message:
@@ -94,14 +94,14 @@ class SimulatedCluster:
         elif context.node_label_expression not in ("", *self.node_labels):
             raise HadoopError(errors.INVALID_LABEL_REQUEST, f"No label {context.node_label_expression!r} exists.")
         queue = full_path(context.queue or "default")
-        application = Application(
+        application = SimulatedApplication(
             context, caller.short_name, queue, size.memory, size.virtual_cores, self.scheduler.now_ms
         )
         self.starts[application.id] += 1
         self.scheduler.add(application)
         return b""
 
-    def _find(self, proto_id: pb.ApplicationIdProto) -> Application:
+    def _find(self, proto_id: pb.ApplicationIdProto) -> SimulatedApplication:
         application_id = ids.application_text(proto_id)
         if application_id not in self.applications:
             raise HadoopError(

@@ -11,14 +11,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from router import logs, process, settings
-from router.client import launch
-from router.core.calls import Unavailable
-from router.listening import reserved
+from router import settings
+from router.client import RouterUnreachable, YarnClient, launch
+from router.runtime import logs, process
+from router.runtime.server import Running, running
+from router.runtime.sockets import reserved
 from router.sandbox.cluster import SimulatedCluster
-from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
-from router.server import Running, running
 from router.user_files import UserError
 from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
@@ -65,7 +64,7 @@ async def _main(chosen: dict[str, Any], program: str) -> None:
             members.append(f"{name}={active.address},{standby.address}")
         loaded = settings.load(sub_cluster=members, **chosen)
         server = await stack.enter_async_context(running(loaded))
-        traffic = asyncio.create_task(_sample_traffic(server.rpc))
+        traffic = asyncio.create_task(_sample_traffic(server.grpc))
         stack.callback(traffic.cancel)
         print(_welcome(server, program, loaded.token_file), flush=True)
         await process.until_stopped()
@@ -99,16 +98,15 @@ Ctrl-C stops the demo, and nothing of it is kept."""
 
 async def _sample_traffic(address: Address) -> None:
     random = Random()
-    with Driver(str(address)) as driver:
-        for number in count(1):
-            user, queue, kind = random.choice(_WORKLOADS)
-            context = launch(
-                ["sleep", str(random.randint(20, 90))],
-                name=f"simulated {user} job {number}",
-                queue=queue,
-                memory_mb=1024 * random.randint(1, 6),
-                application_type=kind,
-            )
-            with suppress(HadoopError, Unavailable):
-                await driver.acting_as(user).submit(context)
-            await asyncio.sleep(2 if number > 10 else 0)
+    for number in count(1):
+        user, queue, kind = random.choice(_WORKLOADS)
+        context = launch(
+            ["sleep", str(random.randint(20, 90))],
+            name=f"simulated {user} job {number}",
+            queue=queue,
+            memory_mb=1024 * random.randint(1, 6),
+            application_type=kind,
+        )
+        with YarnClient(str(address), user, patience_seconds=0) as client, suppress(HadoopError, RouterUnreachable):
+            await asyncio.to_thread(client.submit, context)
+        await asyncio.sleep(2 if number > 10 else 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from router.sandbox.scheduler import Application, Queue, Scheduler
+from router.sandbox.scheduler import Scheduler, SimulatedApplication, SimulatedQueue
 from yarnproto import pb, resources, states
 
 _FINAL_STATUS = {pb.FINISHED: pb.APP_SUCCEEDED, pb.FAILED: pb.APP_FAILED, pb.KILLED: pb.APP_KILLED}
@@ -15,7 +15,7 @@ def resource(memory: int, vcores: int) -> pb.ResourceProto:
     return size
 
 
-def application_report(application: Application, cluster_name: str, now_ms: int) -> pb.ApplicationReportProto:
+def application_report(application: SimulatedApplication, cluster_name: str, now_ms: int) -> pb.ApplicationReportProto:
     context, is_running = application.context, application.state == pb.RUNNING
     used = resource(application.memory, application.vcores) if is_running else resource(0, 0)
     ran_ms = (application.finish_ms or now_ms) - application.launch_ms if application.launch_ms else 0
@@ -55,7 +55,7 @@ def application_report(application: Application, cluster_name: str, now_ms: int)
     )
 
 
-def queue_info(scheduler: Scheduler, path: str, vcores: int, leaves: Collection[Queue]) -> pb.QueueInfoProto:
+def queue_info(scheduler: Scheduler, path: str, vcores: int, leaves: Collection[SimulatedQueue]) -> pb.QueueInfoProto:
     """For the root or one leaf, without children. `vcores` is the whole cluster's."""
     share = 1.0 if path == "root" else scheduler.queues[path].share
     running, memory, cores = (sum(leaf.allocated[column] for leaf in leaves) for column in range(3))

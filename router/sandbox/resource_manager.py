@@ -13,7 +13,7 @@ from router.admin.methods import HADOOP_ADMIN_METHODS
 from router.core.calls import Answer, Call
 from router.core.methods import METHODS
 from router.frontends.rpc import RpcServer
-from router.listening import bind, reserved
+from router.runtime.sockets import bind, reserved
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.web_pages import web_application
 from yarnproto import errors

@@ -13,7 +13,7 @@ _DEFAULT_RUN_SECONDS = 30.0
 
 
 @dataclass(eq=False)
-class Application:
+class SimulatedApplication:
     """Its command is only read: `sleep N` sets how long it runs, and `false` makes it fail."""
 
     context: pb.ApplicationSubmissionContextProto
@@ -39,19 +39,19 @@ class Application:
 
 
 @dataclass(eq=False)
-class Queue:
+class SimulatedQueue:
     """A leaf below the root. It may grow beyond its share while the cluster has room."""
 
     path: str
     share: float
     is_running: bool = True
-    waiting: deque[Application] = field(default_factory=deque)
+    waiting: deque[SimulatedApplication] = field(default_factory=deque)
     # Applications, memory and cores.
     allocated: list[int] = field(default_factory=lambda: [0, 0, 0])
     pending: list[int] = field(default_factory=lambda: [0, 0, 0])
 
 
-def _count(totals: list[int], application: Application, sign: int) -> None:
+def _count(totals: list[int], application: SimulatedApplication, sign: int) -> None:
     totals[0] += sign
     totals[1] += sign * application.memory
     totals[2] += sign * application.vcores
@@ -62,14 +62,14 @@ class Scheduler:
         self, memory: int, shares: Mapping[str, float], clock: Callable[[], float], keep_finished: int
     ) -> None:
         self.memory = memory
-        self.queues = {f"root.{name}": Queue(f"root.{name}", share) for name, share in shares.items()}
-        self.applications: dict[str, Application] = {}
+        self.queues = {f"root.{name}": SimulatedQueue(f"root.{name}", share) for name, share in shares.items()}
+        self.applications: dict[str, SimulatedApplication] = {}
         self.now_ms = int(clock() * 1000)
         self._clock = clock
         self._keep_finished = keep_finished
-        self._endings: list[tuple[int, int, Application]] = []
+        self._endings: list[tuple[int, int, SimulatedApplication]] = []
         self._order = count()
-        self._finished: deque[Application] = deque()
+        self._finished: deque[SimulatedApplication] = deque()
 
     @property
     def free_memory(self) -> int:
@@ -83,7 +83,7 @@ class Scheduler:
             self.end(application, pb.FAILED if application.fails else pb.FINISHED)
         self.now_ms = now_ms
 
-    def add(self, application: Application) -> None:
+    def add(self, application: SimulatedApplication) -> None:
         self.applications[application.id] = application
         queue = self.queues.get(application.queue)
         if queue is None or not queue.is_running:
@@ -94,7 +94,9 @@ class Scheduler:
             _count(queue.pending, application, +1)
             self._launch()
 
-    def end(self, application: Application, state: "pb.YarnApplicationStateProto.ValueType", why: str = "") -> None:
+    def end(
+        self, application: SimulatedApplication, state: "pb.YarnApplicationStateProto.ValueType", why: str = ""
+    ) -> None:
         if application.state not in states.FINAL:
             queue = self.queues[application.queue]
             _count(queue.allocated if application.state == pb.RUNNING else queue.pending, application, -1)
@@ -107,7 +109,9 @@ class Scheduler:
             self.end(application, pb.KILLED)
             self.applications.pop(application_id, None)
 
-    def _close(self, application: Application, state: "pb.YarnApplicationStateProto.ValueType", why: str) -> None:
+    def _close(
+        self, application: SimulatedApplication, state: "pb.YarnApplicationStateProto.ValueType", why: str
+    ) -> None:
         application.state, application.finish_ms, application.diagnostics = state, self.now_ms, why
         self._finished.append(application)
         if len(self._finished) > self._keep_finished:

@@ -10,12 +10,12 @@ from urllib.parse import parse_qsl, quote
 from cachetools import TTLCache
 
 from router.core.calls import ANONYMOUS, Caller
-from router.core.methods import Routes
+from router.core.context import Core
 from router.core.tokens import Identifier, InvalidToken
-from router.security.certificates import valid_until_ms
+from router.security.certificate_expiry import valid_until_ms
 from router.security.kerberos import Kerberos
-from router.security.names import NameRules, ProxyRule, groups_of
-from router.security.refusals import Refusal
+from router.security.turned_away import TurnedAway
+from router.security.user_names import NameRules, ProxyRule, groups_of
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors, token_formats
 from yarnproto.errors import HadoopError
@@ -32,22 +32,22 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except (InvalidToken, ValueError) as error:
-        raise Refusal("delegation_token", errors.INVALID_TOKEN, f"The token is not valid: {error}") from None
+        raise TurnedAway("delegation_token", errors.INVALID_TOKEN, f"The token is not valid: {error}") from None
     except (StoreUnavailable, StoreError):
         raise HadoopError(errors.STANDBY, "Try again later: the state store is not answering.") from None
 
 
 class Authenticator:
     def __init__(
-        self, kerberos: Kerberos, names: NameRules, proxies: Mapping[str, ProxyRule], client_ca: bytes, routes: Routes
+        self, kerberos: Kerberos, names: NameRules, proxies: Mapping[str, ProxyRule], client_ca: bytes, core: Core
     ) -> None:
         self.kerberos = kerberos
-        self.tallies = routes.federation.tallies
+        self.counters = core.federation.counters
         self._client_ca = client_ca
         self._names = names
         self._proxies = proxies
-        self._tokens = routes.tokens
-        self._store = routes.federation.store
+        self._tokens = core.tokens
+        self._store = core.federation.store
         self._groups: TTLCache[str, frozenset[str]] = TTLCache(100_000, _GROUPS_SECONDS)
         self._cookie_keys: TTLCache[int, bytes] = TTLCache(8, _KEY_SECONDS)
 
@@ -58,7 +58,7 @@ class Authenticator:
     def _short_name(self, name: str) -> str:
         if (short := self.user_of(name)) is None:
             message = f"No auth_to_local rule of the router gives a user for {name!r}."
-            raise Refusal("no_user", errors.ACCESS_CONTROL, message)
+            raise TurnedAway("no_user", errors.ACCESS_CONTROL, message)
         return short
 
     async def _groups_of(self, user: str) -> frozenset[str]:
@@ -74,7 +74,7 @@ class Authenticator:
         groups = await self._groups_of(user) if user == real or rule else frozenset()
         if user != real and (rule is None or not await asyncio.to_thread(rule.allows, user, groups, address)):
             message = f"The router's proxy_users do not let {real} act as {user} from {address}."
-            raise Refusal("impersonation", errors.AUTHORIZATION, message)
+            raise TurnedAway("impersonation", errors.AUTHORIZATION, message)
         return Caller(user, real if user != real else None, address, is_trusted=True, groups=groups)
 
     def check_unexpired(self, name: str, certificate: bytes, chain: bytes) -> None:
@@ -84,7 +84,9 @@ class Authenticator:
             fault = "has expired"
         except ValueError:
             fault = "cannot be read"
-        raise Refusal("certificate", errors.ACCESS_CONTROL, f"The certificate of {name}, or an authority's, {fault}.")
+        raise TurnedAway(
+            "certificate", errors.ACCESS_CONTROL, f"The certificate of {name}, or an authority's, {fault}."
+        )
 
     async def token_password(self, identifier: bytes) -> tuple[Identifier, bytes]:
         with _refusals():
@@ -94,7 +96,7 @@ class Authenticator:
     def token_holder(self, identifier: Identifier, acting_as: str | None, address: str) -> Caller:
         if acting_as and self._short_name(acting_as) != identifier.owner:
             message = f"A token of {identifier.owner} cannot act as another user."
-            raise Refusal("impersonation", errors.ACCESS_CONTROL, message)
+            raise TurnedAway("impersonation", errors.ACCESS_CONTROL, message)
         return Caller(identifier.owner, identifier.realUser or None, address)
 
     async def by_token_text(self, text: str, acting_as: str | None, address: str) -> Caller:
@@ -111,7 +113,7 @@ class Authenticator:
                 raise SaslError("only Kerberos is negotiated here")
             return exchange.initiator, base64.b64encode(reply).decode()
         except (SaslError, ValueError) as error:
-            raise Refusal("kerberos", errors.SASL, str(error)) from None
+            raise TurnedAway("kerberos", errors.SASL, str(error)) from None
 
     async def cookie_for(self, principal: str) -> str | None:
         """In the form that Hadoop's clients parse. It holds on every router, and spares a negotiation per call."""
@@ -138,7 +140,7 @@ class Authenticator:
         if key is None:
             return None
         if not cookie.isascii() or not hmac.compare_digest(_signature(key, text), signature):
-            raise Refusal("cookie", errors.SASL, "The cookie's signature is wrong.")
+            raise TurnedAway("cookie", errors.SASL, "The cookie's signature is wrong.")
         self._cookie_keys.setdefault(key_id, key)
         return fields["p"] if expires_ms > self._store.now_ms() else None
 

@@ -3,7 +3,7 @@
 from router.core.calls import Caller
 from router.core.federation import Federation
 from router.security import admin_token
-from router.security.refusals import Port, Refusal, note_refusal
+from router.security.turned_away import Port, TurnedAway, note_refusal
 from yarnproto import errors
 from yarnproto.addresses import Address
 
@@ -19,9 +19,9 @@ def with_admin_token(
         raise _refusal("The admin token is taken only over TLS or loopback. Replace it now.")
     holder = caller._replace(token_digest=admin_token.digest(token))
     if not federation.access.has_admin_token(holder):
-        note_refusal(federation.tallies, port, caller.address, _refusal(f"The admin token of {caller.user} is wrong."))
+        note_refusal(federation.counters, port, caller.address, _refusal(f"The admin token of {caller.user} is wrong."))
     return holder
 
 
-def _refusal(message: str) -> Refusal:
-    return Refusal("admin_token", errors.ACCESS_CONTROL, message)
+def _refusal(message: str) -> TurnedAway:
+    return TurnedAway("admin_token", errors.ACCESS_CONTROL, message)

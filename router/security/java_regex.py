@@ -24,14 +24,14 @@ def is_exact_for(text: str) -> bool:
     return not _INEXACT.search(text)
 
 
-class _Part(NamedTuple):
+class _Fragment(NamedTuple):
     python: str
     may_be_empty: bool = False
     captures: bool = False
 
 
-def _joined(separator: str, parts: list[_Part], may_be_empty: bool) -> _Part:
-    return _Part(separator.join(part.python for part in parts), may_be_empty, any(part.captures for part in parts))
+def _joined(separator: str, parts: list[_Fragment], may_be_empty: bool) -> _Fragment:
+    return _Fragment(separator.join(part.python for part in parts), may_be_empty, any(part.captures for part in parts))
 
 
 def _unquoted(found: re.Match[str]) -> str:
@@ -58,52 +58,52 @@ class _Translator:
         what = what or (f"the expression from {self._rest[:12]!r} on" if self._rest else "an unfinished expression")
         raise ValueError(f"the router cannot match {what} exactly as Java does")
 
-    def _choice(self) -> _Part:
+    def _choice(self) -> _Fragment:
         branches = [self._sequence()]
         while self._take(r"\|"):
             branches.append(self._sequence())
         return _joined("|", branches, any(branch.may_be_empty for branch in branches))
 
-    def _sequence(self) -> _Part:
+    def _sequence(self) -> _Fragment:
         parts = []
         while self._rest and self._rest[0] not in "|)":
             parts.append(self._term())
         return _joined("", parts, all(part.may_be_empty for part in parts))
 
-    def _term(self) -> _Part:
+    def _term(self) -> _Fragment:
         if anchor := self._take(r"[$^]|\\[AZz]"):
-            return _Part(_ANCHORS[anchor[0]], may_be_empty=True)
+            return _Fragment(_ANCHORS[anchor[0]], may_be_empty=True)
         if look := self._take(r"\(\?<?[=!]"):
             inner = self._until_closed()
             if inner.captures:  # Java keeps what it captured, even after the match has gone another way.
                 self._refuse("a capturing group in a look-ahead or look-behind")
             if "<" in look[0] and "(" in inner.python:  # Java cannot always tell how long that is.
                 self._refuse("a group in a look-behind")
-            return _Part(f"{look[0]}{inner.python})", may_be_empty=True)
+            return _Fragment(f"{look[0]}{inner.python})", may_be_empty=True)
         if opening := self._take(rf"\((?:\?:|\?<({_GROUP_NAME})>|(?!\?))"):
             return self._group(f"(?P<{opening[1]}>" if opening[1] else opening[0])
         if self._take(r"\["):
-            return self._repeated(_Part(self._set()), self._take(_REPEAT))
+            return self._repeated(_Fragment(self._set()), self._take(_REPEAT))
         character = self._take(_ONE_CHARACTER) or self._refuse()
-        return self._repeated(_Part(character[0]), self._take(_REPEAT))
+        return self._repeated(_Fragment(character[0]), self._take(_REPEAT))
 
-    def _until_closed(self) -> _Part:
+    def _until_closed(self) -> _Fragment:
         inner = self._choice()
         return inner if self._take(r"\)") else self._refuse()
 
-    def _group(self, opening: str) -> _Part:
+    def _group(self, opening: str) -> _Fragment:
         inner, repeat = self._until_closed(), self._take(_REPEAT)
         # The engines differ in when they stop such a loop, and in what its groups hold afterwards.
         if repeat and repeat[0] not in ("?", "??") and (inner.may_be_empty or inner.captures or repeat[2] == "+"):
             self._refuse("a repeated group that may be empty, holds a capturing group or is possessive")
-        group = _Part(f"{opening}{inner.python})", inner.may_be_empty, inner.captures or opening != "(?:")
+        group = _Fragment(f"{opening}{inner.python})", inner.may_be_empty, inner.captures or opening != "(?:")
         return self._repeated(group, repeat)
 
-    def _repeated(self, part: _Part, repeat: re.Match[str] | None) -> _Part:
+    def _repeated(self, part: _Fragment, repeat: re.Match[str] | None) -> _Fragment:
         if repeat is None:
             return part
         is_optional = repeat[0][0] in "*?" or int(repeat[1] or 1) == 0
-        return _Part(part.python + repeat[0], part.may_be_empty or is_optional, part.captures)
+        return _Fragment(part.python + repeat[0], part.may_be_empty or is_optional, part.captures)
 
     def _set(self) -> str:
         start = "[^" if self._take(r"\^") else "["

@@ -7,7 +7,7 @@ import grpc
 
 from router.core.calls import Caller, NoReply, Outcome, Unreachable, outcome_of
 from router.upstream.rpc import CONNECT_SECONDS
-from router.upstream.tasks import TaskEndpoint
+from router.upstream.task_endpoint import TaskEndpoint
 from yarnproto import errors, grpc_mapping, pb
 from yarnproto.rpc.framing import MAX_FRAME_BYTES
 

@@ -4,10 +4,10 @@ import asyncio
 import re
 
 from router.core.calls import Caller, NoReply, NotSent, Outcome, Unavailable
-from router.core.members import Member
+from router.core.members.state import Member
 from router.core.web_answers import WebRefusal, web_answer
-from router.upstream.tasks import TaskEndpoint
-from router.upstream.web import WebClient
+from router.upstream.http import HttpClient
+from router.upstream.task_endpoint import TaskEndpoint
 from yarnproto.pb.web_pb2 import WebRequest
 
 _TYPES = ("application/json", "application/xml")
@@ -16,8 +16,8 @@ _STANDBY_INFO = re.compile(rb'haState(?:": ?"|>)(?:STANDBY|INITIALIZING)')
 _APPLICATION_PATH = re.compile("/apps/application_[^/]+(/state)?")
 
 
-class WebEndpoint(TaskEndpoint):
-    def __init__(self, client: WebClient, member: Member) -> None:
+class RestEndpoint(TaskEndpoint):
+    def __init__(self, client: HttpClient, member: Member) -> None:
         super().__init__(f"the web port of {member.id}")
         self._client = client
         self._member = member

@@ -13,12 +13,12 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from router.core.calls import Caller, NoReply, NotSent, Outcome, Unavailable, Unreachable, outcome_of
-from router.security.initiating import initiate
-from router.security.link import SaslLink
+from router.security.sasl_client import initiate
+from router.security.sasl_transport import SaslTransport
 from yarnproto.addresses import Address
 from yarnproto.errors import Detail
 from yarnproto.rpc import framing
-from yarnproto.rpc.client import ClientCodec, FatalReply, ReplyReader, read_reply
+from yarnproto.rpc.client_codec import ClientCodec, FatalReply, ReplyReader, read_reply
 from yarnproto.rpc.framing import FramingError
 from yarnproto.rpc.sasl import SaslError
 
@@ -66,7 +66,7 @@ class RpcEndpoint:
         self.address = address
         self.kerberos = kerberos
         self.codec = _codec(protocol)
-        self.connections: dict[_Identity, _Connection] = {}
+        self.connections: dict[_Identity, _RmConnection] = {}
         self.calls_in_flight = 0
         # Calls that wait their turn for a connection, or for a place among the calls in flight.
         self.queue: deque[_Queued] = deque()
@@ -75,7 +75,7 @@ class RpcEndpoint:
         self._max_connections = max_connections
         self._max_calls = max_calls
         self._loop = asyncio.get_running_loop()
-        self._unflushed: list[_Connection] = []
+        self._unflushed: list[_RmConnection] = []
         self._timer: asyncio.TimerHandle | None = None
 
     def send(self, method: str, caller: Caller, request: bytes, deadline: float, done: _Done) -> None:
@@ -127,7 +127,7 @@ class RpcEndpoint:
     def _turn_away(self, call: _Queued) -> None:
         call.done(NotSent(f"too many calls to {self.address} are in flight"))
 
-    def flush_soon(self, connection: "_Connection") -> None:
+    def flush_soon(self, connection: "_RmConnection") -> None:
         """The calls of one turn of the loop share a write, which costs more than all else that is done for one."""
         if not self._unflushed:
             self._loop.call_soon(self._flush)
@@ -138,13 +138,13 @@ class RpcEndpoint:
         for connection in connections:
             connection.flush()
 
-    def _open(self, identity: _Identity, is_router: bool) -> "_Connection | None":
+    def _open(self, identity: _Identity, is_router: bool) -> "_RmConnection | None":
         if len(self.connections) >= self._max_connections and not is_router:
             idle = next((each for each in self.connections.values() if not each.pending), None)
             if idle is None:
                 return None
             idle.close("idle")
-        connection = self.connections[identity] = _Connection(self, identity, self._loop.time())
+        connection = self.connections[identity] = _RmConnection(self, identity, self._loop.time())
         if self._timer is None:
             self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
         return connection
@@ -163,7 +163,7 @@ class RpcEndpoint:
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick) if self.connections else None
 
 
-class _Connection(asyncio.Protocol):
+class _RmConnection(asyncio.Protocol):
     def __init__(self, endpoint: RpcEndpoint, identity: _Identity, now: float) -> None:
         self._endpoint = endpoint
         self._identity = identity
@@ -186,7 +186,7 @@ class _Connection(asyncio.Protocol):
         try:
             host, port = Address.parse(self._endpoint.address)
             kerberos = self._endpoint.kerberos
-            link = kerberos and SaslLink(self._endpoint.codec.sasl, _MAX_PROTECTED_BYTES)
+            link = kerberos and SaslTransport(self._endpoint.codec.sasl, _MAX_PROTECTED_BYTES)
             async with asyncio.timeout(CONNECT_SECONDS):
                 await asyncio.get_running_loop().create_connection(lambda: link or self, host, port)
             if link and kerberos:
@@ -199,7 +199,7 @@ class _Connection(asyncio.Protocol):
             log.exception("connecting to a member failed", address=self._endpoint.address)
             self.close("the router failed while it connected, and its log has the cause")
 
-    async def _shake_hands(self, link: SaslLink, kerberos: "Kerberos", host: str) -> None:
+    async def _shake_hands(self, link: SaslTransport, kerberos: "Kerberos", host: str) -> None:
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await initiate(link, kerberos, host)

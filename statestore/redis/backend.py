@@ -12,7 +12,7 @@ from statestore.backend import (
     MEMBER_KIND,
     PULSE_KIND,
     Document,
-    RowSwap,
+    EncodedSwap,
     StoreError,
     StoreUnavailable,
     needs_migration,
@@ -138,7 +138,7 @@ class RedisBackend:
         with _translated():
             return [None if value is None else _body(value) for value in await self._redis.hmget(_HOMES, ids)]
 
-    async def swap_homes(self, swaps: Sequence[RowSwap]) -> list[bytes | None]:
+    async def swap_homes(self, swaps: Sequence[EncodedSwap]) -> list[bytes | None]:
         arguments: list[object] = []
         for home_id, expected, new, premise in swaps:
             member = new.sub_cluster if new and premise and premise.incarnation is not None else ""

@@ -13,14 +13,14 @@ from redis.asyncio.sentinel import MasterNotFoundError, SentinelManagedSSLConnec
 from redis.backoff import NoBackoff
 
 from statestore.backend import StoreError
-from statestore.certificates import reading, refusal
+from statestore.tls_errors import reading, refusal
 from yarnproto.addresses import Address
 
 _SENTINEL_PORT = 26379
 _SENTINEL_SECONDS = 1.0
 
 
-class Connected(NamedTuple):
+class RedisClients(NamedTuple):
     client: Redis
     sentinel: Sentinel | None
     # The fewest replicas that must have a write.
@@ -60,7 +60,7 @@ def _check_tls_options(scheme: str, query: dict[str, str]) -> None:
             ssl.create_default_context(cafile=ca_file)
 
 
-def connect(url: str) -> Connected:
+def connect(url: str) -> RedisClients:
     parts = urlsplit(url)
     query = dict(parse_qsl(parts.query))
     replicas, sentinel_password = int(query.pop("replicas", 0)), query.pop("sentinel_password", None)
@@ -74,7 +74,7 @@ def connect(url: str) -> Connected:
         options |= parse_url(parts._replace(query=urlencode(query)).geturl())
         if scheme == "rediss":
             options["connection_class"] = _TlsConnection
-        return Connected(Redis.from_pool(ConnectionPool(**options)), None, replicas)
+        return RedisClients(Redis.from_pool(ConnectionPool(**options)), None, replicas)
 
     credentials, at, hosts = parts.netloc.rpartition("@")
     service, _, database = parts.path.strip("/").partition("/")
@@ -95,4 +95,4 @@ def connect(url: str) -> Connected:
     )
     if scheme == "rediss":
         options["connection_class"] = _TlsMasterConnection
-    return Connected(sentinel.master_for(service, **options), sentinel, replicas)
+    return RedisClients(sentinel.master_for(service, **options), sentinel, replicas)

@@ -11,8 +11,8 @@ from statestore.backend import (
     ONLY,
     PULSE_KIND,
     Document,
+    EncodedSwap,
     Premise,
-    RowSwap,
     StoreError,
     StoreUnavailable,
     needs_migration,
@@ -108,10 +108,10 @@ class SqlBackend:
     async def get_homes(self, ids: Sequence[str]) -> list[bytes | None]:
         return await self._run(lambda connection: _bodies(connection, ids))
 
-    async def swap_homes(self, swaps: Sequence[RowSwap]) -> list[bytes | None]:
+    async def swap_homes(self, swaps: Sequence[EncodedSwap]) -> list[bytes | None]:
         return await self._run(lambda connection: self._swap(connection, swaps), in_transaction=True)
 
-    def _swap(self, connection: Connection, swaps: Sequence[RowSwap]) -> list[bytes | None]:
+    def _swap(self, connection: Connection, swaps: Sequence[EncodedSwap]) -> list[bytes | None]:
         asked = {swap.new.sub_cluster for swap in swaps if swap.new and swap.premise}
         present = _present_state(connection, asked) if asked else {}
         statements: dict[Executable, list[dict[str, Any]]] = {self._insert_home: [], _UPDATE_HOME: [], _DELETE_HOME: []}

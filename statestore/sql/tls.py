@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 from sqlalchemy import URL
 
 from statestore.backend import StoreError, StoreUnavailable
-from statestore.certificates import reading, refusal
+from statestore.tls_errors import reading, refusal
 
 _SYSTEM_CA_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
 _MYSQL_TLS_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")

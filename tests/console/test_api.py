@@ -5,8 +5,8 @@ import gc
 
 import pytest
 
-from router.frontends.console import index, links
-from router.frontends.console.listing import Listing
+from router.frontends.console import index_cache, links
+from router.frontends.console.search_index import SearchIndex
 from statestore.backend import StoreUnavailable
 from statestore.records import Home, Intent, Phase, Placement, Summary
 from statestore.store import Swap
@@ -16,7 +16,7 @@ from yarnproto import pb
 
 @pytest.fixture(autouse=True)
 def always_fresh(monkeypatch):
-    monkeypatch.setattr(index, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(index_cache, "_FRESH_SECONDS", 0)
 
 
 async def get(http, path, **query):
@@ -82,7 +82,7 @@ async def test_search_filters_and_paging(rig, http):
 
 
 async def test_the_list_follows_small_and_large_changes(rig, http, monkeypatch):
-    monkeypatch.setattr(index, "_CATCH_UP_LIMITS", (2, 10))
+    monkeypatch.setattr(index_cache, "_CATCH_UP_LIMITS", (2, 10))
     await until_total(http, 0)
     await record(rig, range(5))
     await until_total(http, 5)
@@ -103,9 +103,9 @@ async def test_others_summaries_are_hidden_once_callers_are_authenticated(rig, h
 
 async def test_nothing_is_kept_when_nobody_looks(rig, http, monkeypatch):
     def listings():
-        return {id(each) for each in gc.get_objects() if type(each) is Listing}
+        return {id(each) for each in gc.get_objects() if type(each) is SearchIndex}
 
-    monkeypatch.setattr(index, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(index_cache, "IDLE_SECONDS", 0.5)
     before = listings()
     await get(http, "applications")
     await until(lambda: listings() <= before)

@@ -4,9 +4,9 @@ import aiohttp
 import pytest
 
 from localhadoop import Federation
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from router.client import launch
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
 from tests.rig import until
 
 pytestmark = pytest.mark.real

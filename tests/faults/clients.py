@@ -2,8 +2,8 @@
 
 import asyncio
 
+from localrouter.driver import Driver
 from router.core.calls import Unavailable
-from router.sandbox.driver import Driver
 from tests.faults.checker import Exchange
 from yarnproto import ids, states
 from yarnproto.errors import HadoopError

@@ -13,18 +13,18 @@ from random import Random
 
 import msgspec
 
-from router import logs
+from localrouter.driver import Driver
 from router.admin.methods import admin_methods
 from router.client import launch
 from router.core.access import Access
 from router.core.calls import Call, Caller, NoReply, Unavailable, Unreachable, perform
-from router.core.facts import Facts
-from router.core.federation import Federation, Options
+from router.core.dispatch import Dispatcher
+from router.core.federation import CoreOptions, Federation
+from router.core.members.facts import Facts
 from router.core.methods import METHODS
-from router.core.service import Router
-from router.membership.probing import Prober
-from router.membership.sweeping import Sweeper
-from router.sandbox.driver import Driver
+from router.membership.probe import Prober
+from router.runtime import logs
+from router.sweep import Sweeper
 from statestore.backend import Document, StoreUnavailable
 from statestore.records import Pulse, SubClusterInfo
 from statestore.store import MEMBERS, ONLY, PULSE, StateStore
@@ -70,7 +70,7 @@ class RouterHost:
     def _start(self):
         world = self._world
         self.life = life = Life(world.weather, self._crash)
-        options = Options(
+        options = CoreOptions(
             hold_seconds=1.5,
             retention_seconds=RETENTION_SECONDS,
             access=Access(administrators=frozenset({_OPERATOR.user})),
@@ -85,9 +85,9 @@ class RouterHost:
         self.store._clock_offset = EPOCH
         federation = Federation(self.store, connect, lambda member: connect(member.id), options)
         federation.apply(list(world.database.documents.values()))
-        federation.timeline.recall(world.database.get(PULSE.name, ONLY))
-        federation.timeline.watched_since_ms = self.store.now_ms()
-        self.router = Router(federation)
+        federation.eras.recall(world.database.get(PULSE.name, ONLY))
+        federation.eras.watched_since_ms = self.store.now_ms()
+        self.dispatcher = Dispatcher(federation)
         if world.goes_back:
             world.spawn(self._watch_store(life))
         for member in federation.members:
@@ -113,7 +113,7 @@ class RouterHost:
             loop.call_soon(call.abandon)
             loop.call_soon(done, NoReply("the router has crashed"))
         loop.call_soon(self.store.breaker.__setattr__, "trip", lambda reason: None)  # It need not reconnect.
-        loop.call_soon(self.router.federation.__setattr__, "is_closing", True)
+        loop.call_soon(self.dispatcher.federation.__setattr__, "is_closing", True)
         loop.call_later(self._world.random.uniform(0, 1), self._start)
 
     def send(self, method, caller, request, deadline, done):
@@ -122,15 +122,15 @@ class RouterHost:
             return
         call = Call(METHODS[method], caller, request, lambda call, answer: self._waiting.pop(call, bool)(answer))
         self._waiting[call] = done
-        self.router.handle(call)
+        self.dispatcher.handle(call)
 
     async def refresh(self):
         with suppress(StoreUnavailable):
-            await self.router.federation.refresh()
+            await self.dispatcher.federation.refresh()
 
     async def sweep(self):
         with suppress(StoreUnavailable):
-            await Sweeper(self.router.routes).sweep()
+            await Sweeper(self.dispatcher.core).sweep()
 
 
 class World:
@@ -210,7 +210,7 @@ class World:
             self.database.restarts += 1
         else:  # A backup is loaded under the routers, whose connections stay. It is older than a beat of the pulse.
             beats = backup[0][PULSE.name, ONLY].version
-            while not all(host.router.federation.timeline.version > beats for host in self.hosts):
+            while not all(host.dispatcher.federation.eras.version > beats for host in self.hosts):
                 await asyncio.sleep(0.1)
         if not self.weather.is_over:
             self.database.restore(backup)
@@ -230,7 +230,7 @@ class World:
             # Routers here keep no copy on disk, so a removal would not outlast both a crash and a restore.
             kind = "cordoned" if self.goes_back else kind
             change = admin_pb2.IntentChange(id=rm.name, intent=kind, force=True).SerializeToString()
-            _, answer = await perform(host.router, _SET_INTENT, _OPERATOR, change)
+            _, answer = await perform(host.dispatcher, _SET_INTENT, _OPERATOR, change)
             if kind == "removed" and isinstance(answer, bytes):
                 self.history.members_removed[rm.name] = self.clock()
 

@@ -20,14 +20,14 @@ import aiohttp
 import psutil
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from localstores import SERVERS
-from router import logs
 from router.drills.canaries import canary
+from router.runtime import logs
 from router.sandbox.cluster import SimulatedCluster
-from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
-from router.sandbox.router_process import RouterProcess
-from router.upstream.connecting import connect
+from router.upstream.transports import connect
 from tests.faults.checker import History, Stay
 from tests.faults.clients import Client
 from yarnproto.addresses import Address

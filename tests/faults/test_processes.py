@@ -4,7 +4,7 @@ import re
 import pytest
 
 from localhadoop import Federation
-from router.sandbox.router_process import RouterProcess
+from localrouter.child_process import RouterProcess
 from tests.faults.soak import Soak
 from tests.real.helpers import reports_by_member, run_java
 from tests.rig import until

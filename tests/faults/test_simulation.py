@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from router.core import finding, minting
 from router.core.calls import NoReply, NotSent
-from router.core.claiming import Sender
-from router.core.members import Member
-from router.membership.sweeping import Sweeper
+from router.core.homes import forward, new_ids
+from router.core.homes.claim import Claimant
+from router.core.members.state import Member
+from router.sweep import Sweeper
 from statestore.records import Phase
 from statestore.store import Swap
 from tests.faults.simulation import simulate
@@ -57,7 +57,7 @@ async def clean_up_live_records(real, sweeper, member):
 
 
 async def believe_every_recent_id(real, federation, home_id):
-    return minting.may_be_trusted(home_id, federation.store.now_ms())
+    return new_ids.may_be_trusted(home_id, federation.store.now_ms())
 
 
 def count_on_from_the_store(real, issued, now_ms, era, highest_seen):
@@ -67,13 +67,13 @@ def count_on_from_the_store(real, issued, now_ms, era, highest_seen):
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "violation"),
     [
-        (Sender, "_send", retry_elsewhere_after_a_lost_reply, "ran in two"),
-        (Sender, "_swap", send_before_the_claim_is_durable, "ran in two"),
-        (Sender, "_claim", move_the_claim_of_another_sender, "ran in two"),
+        (Claimant, "_send", retry_elsewhere_after_a_lost_reply, "ran in two"),
+        (Claimant, "_swap", send_before_the_claim_is_durable, "ran in two"),
+        (Claimant, "_claim", move_the_claim_of_another_sender, "ran in two"),
         (Member, "until_answering", say_not_found_for_a_silent_member, "a false not-found"),
         (Sweeper, "_forget_old", clean_up_live_records, "a live record was deleted"),
-        (finding, "is_of_this_era", believe_every_recent_id, "ran in two"),
-        (minting, "_with_next_block", count_on_from_the_store, "given out twice"),
+        (forward, "is_of_this_era", believe_every_recent_id, "ran in two"),
+        (new_ids, "_with_next_block", count_on_from_the_store, "given out twice"),
     ],
 )
 def test_the_checker_catches_a_planted_bug(monkeypatch, owner, name, bug, violation):

@@ -3,7 +3,7 @@
 import pytest
 
 from localhadoop import Federation
-from router.sandbox.router_process import RouterProcess
+from localrouter.child_process import RouterProcess
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from localhadoop import Distribution
-from router.sandbox.driver import Driver
+from localrouter.driver import Driver
 
 
 def succeeded(result):

@@ -7,13 +7,13 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from router.client import launch
 from router.core.calls import Route
 from router.core.methods import METHODS
 from router.sandbox.cluster import SimulatedCluster
-from router.sandbox.driver import Driver
 from router.sandbox.resource_manager import SimulatedRM
-from router.sandbox.router_process import RouterProcess
 from tests.real.helpers import reports_by_member, succeeded
 from tests.rig import until
 from yarnproto import errors, ids, pb

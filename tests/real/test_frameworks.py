@@ -9,9 +9,9 @@ import pytest
 
 from localhadoop import Federation, SubClusterSpec
 from localhadoop.java import java_environment
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from router.client import launch
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
 from tests.commands import yarn_router
 from tests.real.helpers import application_id_in, reports_by_member, succeeded
 from tests.released.files import client_file

@@ -10,12 +10,12 @@ from kazoo.client import KazooClient
 
 from localhadoop import Federation, SubClusterSpec
 from localhadoop.network import is_listening
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from localstores import MariaDB
 from localstores.servers import PASSWORD
 from router.client import launch
-from router.importing.source import PAGE
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
+from router.hadoop_store.source import PAGE
 from statestore.records import Intent
 from tests.commands import one_line_error, yarn_router
 from tests.real.helpers import at_once, reports_by_member, succeeded, wait_for

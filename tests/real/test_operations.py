@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
 from router.client import YarnClient, launch
-from router.sandbox.router_process import RouterProcess
 from tests.commands import yarn_router
 from tests.real.helpers import reports_by_member, run_java, succeeded
 from tests.rig import until

@@ -12,8 +12,8 @@ from yarn_api_client import ResourceManager
 from yarn_api_client.auth import SimpleAuth
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
 from router.frontends.rest.methods import REST_METHODS
-from router.sandbox.router_process import RouterProcess
 from tests.commands import yarn_router
 from tests.real.helpers import succeeded, wait_for
 

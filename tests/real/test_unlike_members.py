@@ -4,12 +4,12 @@ import pytest
 import requests
 
 from localhadoop import Federation, SubClusterSpec
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from router.client import launch
 from router.core.calls import Caller
-from router.core.merges.refusals import has_none
-from router.frontends.rest.routes import MISSING_HEADER
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
+from router.core.merges.empty_parts import has_none
+from router.frontends.rest.adapter import MISSING_HEADER
 from tests.real.helpers import at_once, succeeded, wait_for
 from tests.rig import fails_with
 from yarnproto import errors, pb

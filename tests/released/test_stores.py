@@ -8,9 +8,9 @@ import msgspec
 import pytest
 
 from localstores import SERVERS, Redis
+from router.admin.export_checks import KIND_CHECKS
 from router.client import launch
-from router.opening import store_for
-from router.stored_kinds import STORED_KINDS
+from router.runtime.open_store import store_for
 from statestore.records import Phase
 from statestore.store import LEASES
 from tests.commands import yarn_router
@@ -45,7 +45,7 @@ def assert_holds(record, stored):
 
 
 async def assert_whole(store):
-    kinds = {each.kind.name: each.kind for each in STORED_KINDS}
+    kinds = {each.kind.name: each.kind for each in KIND_CHECKS}
     versions = {(each.kind, each.key): each.version for each in await store.read(None)}
     for document in DOCUMENTS:
         assert_holds(await store.get(kinds[document["kind"]], document["key"]), document["body"])

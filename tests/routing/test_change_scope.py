@@ -3,8 +3,8 @@
 import pytest
 
 from router.core.calls import Caller
-from router.core.endpoints import ask_once
-from router.upstream.connecting import connect
+from router.core.members.endpoints import ask_once
+from router.upstream.transports import connect
 from tests.mishaps import web_port
 from tests.rig import fails_with
 from tests.routing.test_rest import rest_of

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from router.listening import bind
+from router.runtime.sockets import bind
 from router.settings import Settings
 from router.user_files import UserError
 from tests.demo import FREE_PORT_FLAGS, printed_commands, read_welcome

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from router.sandbox.router_process import RouterProcess
+from localrouter.child_process import RouterProcess
 from tests.commands import yarn_router
 from tests.rig import fails_with, until
 from yarnproto import errors, states
@@ -67,7 +67,7 @@ async def test_work_is_steered_away_on_all_routers(rig, kind, all_traffic):
     await rig.command("drill", "abort", "--reason", "enough", "--user", "olga")
     assert unmet(await in_phase(rig, "done")) == {"ran its course": "aborted by olga: enough"}
     assert not unfinished_canaries(rig)
-    await until(lambda: other.router.federation.by_id["east"].obstacle is None)
+    await until(lambda: other.dispatcher.federation.by_id["east"].obstacle is None)
 
 
 async def test_a_failover_drill_fails_over_and_back(ha_rig):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from router.client import launch
 from router.core.calls import Caller
-from router.core.searching import Sighting
+from router.core.homes.search import Sighting
 from statestore.backend import Document, StoreUnavailable
 from statestore.records import Phase, Summary
 from statestore.store import Swap
@@ -87,13 +87,13 @@ async def test_a_managed_report_wins_over_a_secondary_master(rig):
 
 async def test_a_wrong_hint_is_corrected_from_the_store(rig):
     application_id = await rig.client.submit()
-    rig.server.router.routes.homes.remember(application_id, rig.federation.by_id["west"], None)
+    rig.server.dispatcher.core.homes.remember(application_id, rig.federation.by_id["west"], None)
     assert (await rig.client.report(application_id)).rmClusterId == "east"
 
 
 async def test_members_are_asked_while_the_store_is_down(rig):
     application_id = await rig.client.submit()
-    rig.server.router.routes.homes.hints.clear()
+    rig.server.dispatcher.core.homes.hints.clear()
 
     async def down(_):
         raise StoreUnavailable("down")
@@ -144,7 +144,7 @@ async def test_only_calls_that_are_safe_to_repeat_are_sent_twice(rig):
         with fails_with(errors.IO, "may or may not have taken effect"):
             await rig.client.call("failApplicationAttempt", application_attempt_id=attempt)
         assert [call.method.name for call in rig.east.recent_calls].count("failApplicationAttempt") == 1
-        rig.server.router.routes.homes.hints.clear()
+        rig.server.dispatcher.core.homes.hints.clear()
 
 
 async def test_a_failover_is_a_pause(empty_rig):
@@ -164,7 +164,7 @@ async def test_a_failover_is_a_pause(empty_rig):
 
 async def test_a_former_home_cannot_say_not_found(rig):
     application_id = await rig.client.new_id()
-    claim = await rig.server.router.routes.homes.adopt(
+    claim = await rig.server.dispatcher.core.homes.adopt(
         application_id, Sighting(rig.federation.by_id["east"], Summary("alice"))
     )
     rig.east.freeze()

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from localhadoop import Authority
+from localrouter.child_process import RouterProcess
 from router.client import launch
 from router.core.calls import Unavailable
-from router.sandbox.router_process import RouterProcess
 from tests.rig import fails_with, until
 from tests.wire import CODEC, OPENING, read_frame
 from yarnproto import errors

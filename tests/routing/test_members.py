@@ -5,13 +5,13 @@ import signal
 
 import pytest
 
+from localrouter.child_process import RouterProcess
 from router.client import launch
 from router.core.calls import Caller
-from router.core.endpoints import ask_once
-from router.core.health import Recovery
+from router.core.members.endpoints import ask_once
+from router.core.members.health import Recovery
 from router.sandbox.resource_manager import SimulatedRM
-from router.sandbox.router_process import RouterProcess
-from router.upstream.connecting import connect
+from router.upstream.transports import connect
 from statestore.records import Phase
 from tests.rig import fails_with, until
 from tests.stores.test_contract import home, insert
@@ -127,7 +127,7 @@ async def test_drain_and_remove(rig):
     claim = await insert(rig.store, home())
     with fails_with(errors.YARN, claim.id):
         await rig.admin("setIntent", id="east", intent="removed")
-    await rig.server.router.routes.homes.close(claim, Phase.ABSENT)
+    await rig.server.dispatcher.core.homes.close(claim, Phase.ABSENT)
     await rig.admin("setIntent", id="east", intent="removed")
     rig.east.stop()
     assert (await rig.client.report(routed)).yarn_application_state == pb.KILLED

@@ -10,8 +10,8 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 import pytest
 
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from tests.rig import fails_with, until
 from yarnproto import errors
 

@@ -25,7 +25,7 @@ async def test_apply_history_rollback_and_why(rig):
     other = await rig.start_router()
     before = await rig.client.submit()
     assert "+targets = ['west']\nVersion 1 is in force." in await apply(rig, TO_WEST, "--comment", "move")
-    await until(lambda: other.router.federation.policy.version == 1)
+    await until(lambda: other.dispatcher.federation.policy.version == 1)
     after = await rig.driver(other.rpc).submit()
     assert (rig.starts(before), rig.starts(after)) == ({"east": 1}, {"west": 1})
     why = json.loads(await rig.command("app", "why", after, "--json"))
@@ -63,7 +63,7 @@ async def test_the_admin_token_works_on_every_router_and_can_be_replaced(rig, tm
     await asyncio.to_thread(yarn_router, *show, old_file)
     environment = {"YARN_ROUTER_STATE_DIR": str(rig.directory)}
     await asyncio.to_thread(yarn_router, "store", "replace-token", env=environment)
-    await other.router.federation.refresh()
+    await other.dispatcher.federation.refresh()
     assert "admin token" in await asyncio.to_thread(one_line_error, *show, old_file)
     await asyncio.to_thread(yarn_router, *show, token_file)
 
@@ -124,7 +124,7 @@ async def test_the_example_plug_in_is_installed_and_routes(empty_rig, tmp_path, 
     with fails_with(errors.YARN, "policy cheapest failed with KeyError"):
         await rig.client.acting_as("bob").submit()
     assert rig.starts(await rig.client.submit()) == {"west": 1}
-    await without.router.federation.refresh()
+    await without.dispatcher.federation.refresh()
     with fails_with(errors.YARN, "not installed on this router"):
         await rig.driver(without.rpc).submit()
     assert (

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from router.client import launch
-from router.frontends.rest.routes import MISSING_HEADER
+from router.frontends.rest.adapter import MISSING_HEADER
 from router.frontends.rest.totals import total
 from statestore.records import Phase
 from tests.rig import until

@@ -70,7 +70,7 @@ async def test_a_router_that_starts_while_the_new_cluster_is_silent_recalls_noth
 async def test_a_router_that_missed_the_change_does_not_use_the_old_cluster(old, first):
     rig = old
     late = await rig.start_router(hold_seconds=20)
-    client, federation = rig.driver(late.rpc), late.router.federation
+    client, federation = rig.driver(late.rpc), late.dispatcher.federation
     application_id, apply = await client.new_id(), federation.apply
     federation.apply = lambda documents: None
     await remove_and_add(rig)

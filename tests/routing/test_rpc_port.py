@@ -5,15 +5,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from router.core import endpoints
+from localrouter.driver import Driver
 from router.core.calls import Caller, NotSent, ToldToWait
-from router.sandbox.driver import Driver
+from router.core.members import endpoints
 from router.upstream.rpc import RpcEndpoint
 from tests.rig import fails_with, until
 from tests.wire import BAD_STREAMS, CODEC, OPENING, exchange, read_frame
 from yarnproto import errors, ids, pb
 from yarnproto.errors import Detail, HadoopError
-from yarnproto.rpc import framing, server
+from yarnproto.rpc import framing, server_codec
 
 
 @asynccontextmanager
@@ -85,7 +85,7 @@ async def test_connections_to_an_rm_are_bounded_and_closed_when_idle(empty_rig):
 async def test_an_rm_that_hangs_up_with_try_later_is_waited_for():
     async def turn_away(reader, writer):
         await reader.read(1)
-        writer.write(server.fatal(None, HadoopError(errors.STANDBY, "later", Detail.FATAL_UNAUTHORIZED)).farewell)
+        writer.write(server_codec.fatal(None, HadoopError(errors.STANDBY, "later", Detail.FATAL_UNAUTHORIZED)).farewell)
         await reader.read()
         writer.close()
 

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
+from localrouter.child_process import RouterProcess
 from router.client import YarnClient
-from router.sandbox.router_process import RouterProcess
 from router.security import admin_token
 from tests.commands import yarn_router
 from yarnproto.addresses import Address

@@ -228,7 +228,7 @@ async def test_a_held_submit_is_dropped_when_its_caller_leaves(empty_rig):
     application_id = await rig.client.new_id()
     await rig.silence("only")
     submit = asyncio.create_task(rig.client.submit(application_id=application_id))
-    in_flight = rig.server.router.routes.finder.submits_in_flight
+    in_flight = rig.server.dispatcher.core.forwarder.submits_in_flight
     await until(lambda: in_flight)
     rig.client.endpoint.disconnect()
     await asyncio.gather(submit, return_exceptions=True)

@@ -19,7 +19,7 @@ HOUR_MS = 3_600_000
 @pytest.fixture
 async def token(rig, monkeypatch):
     """A token of alice's, and a clock that the test sets."""
-    tokens, started = rig.server.router.routes.tokens, rig.store.now_ms()
+    tokens, started = rig.server.dispatcher.core.tokens, rig.store.now_ms()
     proto = (await rig.client.call("getDelegationToken", renewer="yarn")).token
 
     def job(**options):

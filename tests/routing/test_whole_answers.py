@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
+from localrouter.driver import Driver
 from router.client import launch
 from router.core.calls import NotSent, Route
 from router.core.methods import METHODS
-from router.frontends.rest.routes import MISSING_HEADER
-from router.membership import probing
-from router.sandbox.driver import Driver
+from router.frontends.rest.adapter import MISSING_HEADER
+from router.membership import probe
 from router.upstream import rpc
-from router.upstream.rest import WebEndpoint
+from router.upstream.rest import RestEndpoint
 from router.upstream.rpc import RpcEndpoint
 from statestore.backend import StoreUnavailable
 from tests.mishaps import answer_with, deny, intercept, web_port
@@ -25,7 +25,7 @@ from tests.rig import fails_with, until
 from tests.routing.test_rest import rest_of
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
-from yarnproto.rpc import client, framing
+from yarnproto.rpc import client_codec, framing
 
 MERGED = [name for name, row in METHODS.items() if row.route is Route.ALL]
 MERGED_PAGES = [
@@ -142,7 +142,7 @@ async def test_an_rm_that_is_slow_over_every_call_gets_a_probes_calls_at_once(ri
 async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig, monkeypatch):
     rig, users = empty_rig, 1500
     # Clients, router and RMs share one event loop here, so a busy machine would make the RMs look silent.
-    monkeypatch.setattr(probing, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(probe, "PATIENCE_SECONDS", 60)
     monkeypatch.setattr(rpc, "CONNECT_SECONDS", 60)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -153,7 +153,7 @@ async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig, m
     handle = intercept(west, held.append)
     crowd = rig.enter_context(Driver(RpcEndpoint(str(rig.server.rpc), max_connections=users))).acting_as
     asking = [asyncio.create_task(active_nodes(crowd(f"user{number}"))) for number in range(users)]
-    await until(lambda: len(rig.server.router.waiting) + sum(each.done() for each in asking) >= users, 60)
+    await until(lambda: len(rig.server.dispatcher.waiting) + sum(each.done() for each in asking) >= users, 60)
     del west.handle
     for call in held:
         handle(call)
@@ -221,9 +221,11 @@ def test_replies_around_a_skipped_one_are_read_however_the_stream_is_cut(sizes, 
         return framing.frame(header.SerializeToString(), bytes(size))
 
     replies = [reply(*each) for each in enumerate(sizes)]
-    stream, reader = b"".join(replies), client.ReplyReader(300)
+    stream, reader = b"".join(replies), client_codec.ReplyReader(300)
     frames = [frame for start in range(0, len(stream), step) for frame in reader.feed(stream[start : start + step])]
-    found = [(call_id, isinstance(answer, bytes) and len(answer)) for call_id, answer in map(client.read_reply, frames)]
+    found = [
+        (call_id, isinstance(answer, bytes) and len(answer)) for call_id, answer in map(client_codec.read_reply, frames)
+    ]
     assert found == [(call_id, len(replies[call_id]) <= 304 and size) for call_id, size in enumerate(sizes)]
 
 
@@ -291,7 +293,7 @@ async def test_a_fault_in_the_router_is_logged_and_not_blamed_on_the_connection(
         raise ZeroDivisionError
 
     rest = await rest_of(rig)
-    monkeypatch.setattr(WebEndpoint, "_call", broken)
+    monkeypatch.setattr(RestEndpoint, "_call", broken)
     with capture_logs() as logged:
         answer = await rest("GET /metrics", 400)
     assert "its log has the cause" in answer["RemoteException"]["message"]

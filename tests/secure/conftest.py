@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from localhadoop import Authority, Federation, Kdc, SubClusterSpec
-from router.sandbox.router_process import RouterProcess
+from localrouter.child_process import RouterProcess
 from router.settings import PORT_NAMES
 from tests.real.helpers import succeeded
 

@@ -16,9 +16,9 @@ from localhadoop import Authority, Kdc
 from localhadoop.network import AddressPool
 from router.client import Tls, YarnClient
 from router.core.calls import Caller, Unavailable
-from router.core.endpoints import ask_once
+from router.core.members.endpoints import ask_once
 from router.security.kerberos import Kerberos
-from router.upstream.connecting import connect
+from router.upstream.transports import connect
 from statestore.store import StateStore
 from tests.rig import fails_with
 from tests.wire import read_frame
@@ -96,7 +96,7 @@ async def test_the_cookie_key_changes_daily_however_often_callers_sign_in(secure
     key_ids = set()
     for day in range(10):
         secure.go_to_day(day)
-        await secure.server.router.routes.tokens.tend()
+        await secure.server.dispatcher.core.tokens.tend()
         cookie = (await secure.get("/console/api/status", await secure.negotiating("bob"))).cookies["hadoop.auth"].value
         key_ids.add(dict(parse_qsl(cookie))["k"])
         assert (await secure.get("/console/api/status", {"Cookie": f'hadoop.auth="{cookie}"'})).status == 200

@@ -14,9 +14,9 @@ import pytest
 from localhadoop import Authority
 from router.client import RouterUnreachable, Tls, YarnClient, launch
 from router.core.calls import Caller, Unavailable
-from router.core.endpoints import ask_once
+from router.core.members.endpoints import ask_once
 from router.security.kerberos import Kerberos
-from router.upstream.connecting import connect
+from router.upstream.transports import connect
 from tests.rig import until
 from tests.secure.conftest import PRINCIPAL
 from tests.secure.test_jobs import certified

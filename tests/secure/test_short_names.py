@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote_plus
 
 import pytest
 
-from router.security.names import NameRules
+from router.security.user_names import NameRules
 from tests.real.helpers import run_java
 
 REALM = "A.TEST"

@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 
 from localstores import SERVERS, RedisWithSentinel
-from router.opening import store_for
+from router.runtime.open_store import store_for
 
 
 @pytest.fixture(scope="package")

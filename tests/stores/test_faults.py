@@ -9,10 +9,10 @@ from itertools import count
 import psutil
 import pytest
 
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
 from localstores import SERVERS, RedisWithSentinel
 from router.core.calls import Unavailable
-from router.sandbox.driver import Driver
-from router.sandbox.router_process import RouterProcess
 from statestore.records import SubClusterInfo
 from statestore.store import MEMBERS
 from tests.rig import fails_with, until

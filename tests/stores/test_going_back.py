@@ -9,14 +9,14 @@ from sqlalchemy import select
 from structlog.testing import capture_logs
 
 from router.client import YarnClient
-from router.core import finding, minting
+from router.core.homes import forward, new_ids
 from router.security import admin_token
 from statestore.backend import StoreError
+from statestore.eras import accept_as_it_is
 from statestore.records import Intent, IssuedIds, Phase, SubClusterInfo
 from statestore.sql.backend import SqlBackend
 from statestore.sql.tables import metadata
 from statestore.store import MEMBERS
-from statestore.timeline import accept_as_it_is
 from tests.commands import yarn_router
 from tests.rig import fails_with, until
 from tests.stores.test_contract import home, insert
@@ -33,7 +33,7 @@ def url(request, servers):
 
 @pytest.fixture
 async def rig(empty_rig, url, monkeypatch):
-    monkeypatch.setattr(finding, "CLAIM_GRACE_SECONDS", 0.2)  # The simulation has the submits that it waits for.
+    monkeypatch.setattr(forward, "CLAIM_GRACE_SECONDS", 0.2)  # The simulation has the submits that it waits for.
     await empty_rig.add_standard_members()
     await empty_rig.start_router(store=url, hold_seconds=20)
     return empty_rig
@@ -66,8 +66,8 @@ async def back_up(store):
 
 
 async def next_beat(rig):
-    seen = rig.federation.timeline.version
-    await until(lambda: rig.federation.timeline.version > seen)
+    seen = rig.federation.eras.version
+    await until(lambda: rig.federation.eras.version > seen)
 
 
 async def works(rig, token):
@@ -214,7 +214,7 @@ async def test_a_submit_waits_for_one_whose_claim_was_lost_on_its_way(rig, url, 
 async def test_a_repair_that_loses_a_race_is_made_again(rig, store, monkeypatch):
     application_id = await rig.direct(rig.west).submit()
     await insert(store, home(application_id))
-    homes = rig.server.router.routes.homes
+    homes = rig.server.dispatcher.core.homes
     correct = homes.correct
 
     async def after_the_sweep(stale, found):
@@ -231,7 +231,7 @@ async def test_a_store_that_takes_no_writes_still_answers_reads(rig, monkeypatch
         raise StoreError("it is full")
 
     monkeypatch.setattr(rig.store.backend, "put", put)
-    await until(lambda: rig.federation.timeline.is_behind)
+    await until(lambda: rig.federation.eras.is_behind)
     with fails_with(errors.APPLICATION_NOT_FOUND):
         await rig.client.report("application_1_0001")
     monkeypatch.undo()
@@ -264,8 +264,8 @@ async def test_a_cancelled_delegation_token_stays_cancelled(rig, url, store):
 
 def test_a_standby_whose_clock_is_behind_gives_higher_ids_all_the_same():
     now_ms = int(time.time()) * 1000
-    before = minting._with_next_block(IssuedIds(0, {}), now_ms, "first", (0, 0))
-    unseen = minting._with_next_block(before, now_ms + 400, "first", before.highest)
+    before = new_ids._with_next_block(IssuedIds(0, {}), now_ms, "first", (0, 0))
+    unseen = new_ids._with_next_block(before, now_ms + 400, "first", before.highest)
     for behind_ms in (1000, 60_000, 7_200_000):
-        after = minting._with_next_block(IssuedIds(0, {}), now_ms - behind_ms, "second", before.highest)
+        after = new_ids._with_next_block(IssuedIds(0, {}), now_ms - behind_ms, "second", before.highest)
         assert after.first_of_era > unseen.highest

@@ -7,7 +7,7 @@ import pytest
 
 import router
 import statestore
-from router.stored_kinds import STORED_KINDS, check_record
+from router.admin.export_checks import KIND_CHECKS, check_record
 from statestore.backend import StoreError
 from statestore.store import LEASES, Kind
 from statestore.transfer import import_lines
@@ -120,4 +120,4 @@ def test_every_kind_that_routers_store_can_be_imported():
         if not found.name.endswith(("__main__", "migrations.env"))  # Importing these runs them.
     ]
     defined = {each.name for module in modules for each in vars(module).values() if isinstance(each, Kind)}
-    assert defined - {LEASES.name} == {each.kind.name for each in STORED_KINDS}
+    assert defined - {LEASES.name} == {each.kind.name for each in KIND_CHECKS}

@@ -124,7 +124,7 @@ async def test_a_store_that_lost_its_last_writes(empty_rig):
         await until(lambda: rig.store.breaker.outage is None)
         await rig.federation.refresh()
         fresh = await rig.start_router(store=url, hold_seconds=20)
-        assert fresh.router.federation.policy.version == 2
+        assert fresh.dispatcher.federation.policy.version == 2
         for client in (rig.driver(fresh.rpc), rig.client):
             assert set(lost).isdisjoint([await client.new_id() for _ in range(100)])
             for each in (lost.pop(0), lost.pop()):

@@ -5,7 +5,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from router.security.certificates import valid_until_ms
+from router.security.certificate_expiry import valid_until_ms
 
 
 def start_of(year):

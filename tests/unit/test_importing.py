@@ -9,13 +9,13 @@ import pytest
 from policies.parsing import BUILT_IN, parse
 from router import settings
 from router.admin.queue_rules import queue_of
-from router.importing.report import Report
-from router.importing.rules import translated
-from router.importing.running import run_import
-from router.importing.source import HomeRow, MemberRow, PolicyRow, SourceError, source_for
-from router.importing.weights import router_weights
-from router.importing.zookeeper import home_in
-from router.opening import store_for
+from router.hadoop_store.import_report import ImportReport
+from router.hadoop_store.policy_import import translated
+from router.hadoop_store.source import HadoopHome, HadoopMember, HadoopPolicy, SourceError, source_for
+from router.hadoop_store.weights import router_weights
+from router.hadoop_store.zookeeper import home_in
+from router.runtime.hadoop_import import run_import
+from router.runtime.open_store import store_for
 from statestore.records import Intent, PolicyVersion, SubClusterInfo
 from statestore.store import MEMBERS, ONLY, POLICY, POLICY_HISTORY
 from tests.commands import one_line_error
@@ -36,7 +36,7 @@ def encoded(weights):
 
 
 def policy(queue, manager="WeightedHome", **weights):
-    return PolicyRow(queue, f"{MANAGERS}.{manager}PolicyManager", encoded(weights))
+    return HadoopPolicy(queue, f"{MANAGERS}.{manager}PolicyManager", encoded(weights))
 
 
 def left_out(part):
@@ -79,9 +79,9 @@ def test_policies_that_cannot_be_carried_over_are_listed():
         policy("partly", "PriorityBroadcast", east=1, gone=2),
         policy("stranded", gone=1),
         policy("closed", "RejectAll"),
-        PolicyRow("custom", "com.example.WeightedHomePolicyManager", b""),
+        HadoopPolicy("custom", "com.example.WeightedHomePolicyManager", b""),
     ]
-    report = Report(dry_run=True)
+    report = ImportReport(dry_run=True)
     assert translated(rows, BOTH, report) == [
         ("root.a", "weighted", {"west": 1}),
         ("closed", "reject", {}),
@@ -106,7 +106,7 @@ def test_a_malformed_source_is_one_line_without_its_password(source):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "router.importing.zookeeper")
+    monkeypatch.delitem(sys.modules, "router.hadoop_store.zookeeper")
     monkeypatch.setitem(sys.modules, "kazoo.client", None)
     with pytest.raises(SourceError, match=r"\[zookeeper\]"):
         source_for("zookeeper://127.0.0.1:1")
@@ -125,7 +125,7 @@ class Rows:
         return self.policy_rows
 
     async def applications(self):
-        yield [HomeRow(*each) for each in self.homes.items()]
+        yield [HadoopHome(*each) for each in self.homes.items()]
 
     async def reservations(self):
         yield []
@@ -137,7 +137,7 @@ class Rows:
 @pytest.fixture
 async def rows(empty_rig):
     await empty_rig.add_standard_members()
-    return Rows([MemberRow(name, address, "SC_RUNNING") for name, address in empty_rig.members.items()])
+    return Rows([HadoopMember(name, address, "SC_RUNNING") for name, address in empty_rig.members.items()])
 
 
 @pytest.fixture
@@ -148,7 +148,7 @@ async def store():
 
 
 async def imported(rows, store, dry_run=False):
-    report = Report(dry_run)
+    report = ImportReport(dry_run)
     await run_import(rows, store, settings.load(), report, lambda count: None)
     return report
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from router.core.methods import METHODS, SERVICE
 from yarnproto import ids, pb, resources
 from yarnproto.errors import HadoopError
-from yarnproto.rpc import framing, server
-from yarnproto.rpc.client import ClientCodec, FatalReply, read_reply
+from yarnproto.rpc import framing, server_codec
+from yarnproto.rpc.client_codec import ClientCodec, FatalReply, read_reply
 
 PROTO = Path(__file__).parents[2] / "proto"
 CODEC = ClientCodec(framing.CLIENT_PROTOCOL, bytes(16))
@@ -40,11 +40,11 @@ def test_the_documented_method_table_is_the_real_one():
 def test_calls_arrive_whole_however_the_stream_is_split(calls, data):
     stream = CODEC.opening("alice") + b"".join(CODEC.call(call_id, "m", body) for call_id, body in calls)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=20)))
-    codec = server.ServerCodec(print, 1000)
+    codec = server_codec.ServerCodec(print, 1000)
     arrived = [
         call for start, end in zip([0, *cuts], [*cuts, None], strict=True) for call in codec.feed(stream[start:end])
     ]
-    assert [read_reply((server.success(*sent_as, body) + body)[4:]) for *sent_as, body in arrived] == calls
+    assert [read_reply((server_codec.success(*sent_as, body) + body)[4:]) for *sent_as, body in arrived] == calls
 
 
 @given(
@@ -54,13 +54,13 @@ def test_calls_arrive_whole_however_the_stream_is_split(calls, data):
     st.binary(max_size=4),
 )
 def test_a_reply_has_its_calls_id_whether_or_not_the_header_was_seen_before(call_ids, retries, client_id, tail):
-    codec, fields = server.ServerCodec(print, 1000, "alice"), {"clientId": client_id, "retryCount": retries}
+    codec, fields = server_codec.ServerCodec(print, 1000, "alice"), {"clientId": client_id, "retryCount": retries}
     for call_id in call_ids:
         header = pb.RpcRequestHeaderProto(rpcKind=2, rpcOp=0, callId=call_id, **fields).SerializeToString()
         header += b"\x18\x02" if len(tail) == 4 else b""  # The last id counts.
         (call,) = codec.feed(framing.frame(header, b"", tail))
         wanted = pb.RpcResponseHeaderProto(callId=pb.RpcRequestHeaderProto.FromString(header).callId, **fields)
-        for frame in (server.success(*call), server.failure(*call[:2], HadoopError("a", "b"))):
+        for frame in (server_codec.success(*call), server_codec.failure(*call[:2], HadoopError("a", "b"))):
             reply = pb.RpcResponseHeaderProto.FromString(framing.take_delimited(frame, 4)[0])
             assert (reply.callId, reply.clientId, reply.retryCount) == (wanted.callId, client_id, retries)
 
@@ -78,15 +78,17 @@ def test_an_exception_that_is_not_utf_8_can_be_passed_on(found_by_fuzzing):
         _, error = read_reply(bytes.fromhex(found_by_fuzzing))
     except FatalReply as fatal:
         error = fatal.error
-    assert "\ufffd".encode() in server.fatal(None, error).farewell
+    assert "\ufffd".encode() in server_codec.fatal(None, error).farewell
 
 
 @given(st.integers(0, 200), st.binary(min_size=1, max_size=8))
 def test_a_damaged_stream_gives_calls_or_a_hangup_and_nothing_else(position, damage):
     stream = CODEC.opening("alice") + CODEC.call(1, "getClusterMetrics", b"")
     try:
-        calls = server.ServerCodec(print, 1000).feed(stream[:position] + damage + stream[position + len(damage) :])
-    except server.Hangup as hangup:
+        calls = server_codec.ServerCodec(print, 1000).feed(
+            stream[:position] + damage + stream[position + len(damage) :]
+        )
+    except server_codec.Hangup as hangup:
         assert str(hangup)
     else:
         assert len(calls) <= 1

@@ -4,12 +4,12 @@ import asyncio
 import re
 from collections.abc import Iterable, Sequence
 
-from router.core import summaries
 from router.core.calls import Call
 from router.core.federation import Federation
-from router.core.members import Member
+from router.core.homes import summaries
+from router.core.homes.masters import Master, are_all_secondary, by_application
+from router.core.members.state import Member
 from router.core.merges.maps import merge_entries
-from router.core.merges.masters import Master, are_all_secondary, by_application
 from router.core.merges.parts import LARGE_BYTES, Parts
 from statestore.records import Phase
 from yarnproto import ids, pb, resources, states

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from router.core.calls import Call
 from router.core.federation import Federation
-from router.core.members import Member
+from router.core.members.state import Member
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from router.core import summaries
 from router.core.calls import Call
-from router.core.facts import is_fair, short_queue_name, walk_queues
 from router.core.federation import Federation
-from router.core.members import Member
+from router.core.homes import summaries
+from router.core.homes.masters import by_application
+from router.core.members.facts import is_fair, short_queue_name, walk_queues
+from router.core.members.state import Member
 from router.core.merges.lists import fold_reports, master_of, reports_from_summaries
 from router.core.merges.maps import add_fields, keep_only
-from router.core.merges.masters import by_application
 from router.core.merges.parts import Parts
 from yarnproto import ids, pb, resources, states
 

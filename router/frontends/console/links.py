@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from router.core.calls import Caller
-from router.core.members import Member
+from router.core.dispatch import Dispatcher
+from router.core.homes.summaries import text
+from router.core.members.state import Member
 from router.core.methods import METHODS
-from router.core.service import Router
-from router.core.summaries import text
-from router.frontends.console.answers import read
+from router.frontends.console.json_api import read
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 
@@ -30,7 +30,7 @@ def home_page(member: Member | None, application_id: str) -> str:
     return rm_page(member, f"/cluster/app/{application_id}")
 
 
-async def master_logs(router: Router, caller: Caller, report: pb.ApplicationReportProto) -> str:
+async def master_logs(dispatcher: Dispatcher, caller: Caller, report: pb.ApplicationReportProto) -> str:
     """Empty unless the master's container is alive: an RM's RPC port forgets the others."""
     if report.currentApplicationAttemptId.attemptId > 0 and not report.unmanaged_application:
         with suppress(HadoopError):
@@ -38,11 +38,11 @@ async def master_logs(router: Router, caller: Caller, report: pb.ApplicationRepo
                 application_attempt_id=report.currentApplicationAttemptId
             )
             attempt = (
-                await read(router, METHODS["getApplicationAttemptReport"], caller, query)
+                await read(dispatcher, METHODS["getApplicationAttemptReport"], caller, query)
             ).application_attempt_report
             if attempt.HasField("am_container_id"):
                 wanted = pb.GetContainerReportRequestProto(container_id=attempt.am_container_id)
                 return web_url(
-                    (await read(router, METHODS["getContainerReport"], caller, wanted)).container_report.log_url
+                    (await read(dispatcher, METHODS["getContainerReport"], caller, wanted)).container_report.log_url
                 )
     return ""

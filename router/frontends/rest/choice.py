@@ -2,10 +2,9 @@
 
 from urllib.parse import parse_qsl
 
-from router.core.addressing import means_all, word_for_all
 from router.core.calls import Call
 from router.core.federation import Federation
-from router.core.members import Member
+from router.core.members.state import Member
 from router.frontends.rest import shapes
 from router.frontends.rest.formats import body_of, listed
 from yarnproto.pb.web_pb2 import WebRequest
@@ -25,11 +24,11 @@ def chosen(federation: Federation, call: Call, *, must_choose: bool = False) -> 
         if len(federation.members) > 1 and (must_choose or (given and call.method.changes_state)):
             raise ValueError(
                 "Nothing was changed. Name one sub-cluster with subCluster=ID, "
-                f"or every one with subCluster={word_for_all(federation)}."
+                f"or every one with subCluster={federation.word_for_all}."
             )
         return None
     (name,) = names
-    if means_all(federation, name):
+    if federation.means_all(name):
         return None
     if members := [member for member in federation.members if member.id == name]:
         return members

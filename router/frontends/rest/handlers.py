@@ -6,14 +6,14 @@ from functools import partial
 
 from policies.model import Job
 from router.core.calls import Call, NoReply, Outcome, Unavailable
-from router.core.fanout import ask_all
-from router.core.holding import hold
-from router.core.members import Member
+from router.core.context import Core
+from router.core.members.fanout import ask_all
+from router.core.members.state import Member
 from router.core.merges.lists import CutTooShort
 from router.core.merges.parts import unreadable
-from router.core.methods import Routes
+from router.core.retry import hold
 from router.core.web_answers import WebRefusal, status_and_body, web_answer
-from router.frontends.rest import merges, shapes
+from router.frontends.rest import shapes, tree_merges
 from router.frontends.rest.choice import chosen
 from router.frontends.rest.formats import JSON, Tree, body_of, content, format_for, listed
 from yarnproto import errors, ids, pb
@@ -30,19 +30,19 @@ def with_body(request: WebRequest, tree: Tree) -> bytes:
     return request.SerializeToString()
 
 
-async def new_application(routes: Routes, call: Call) -> bytes:
-    response = pb.GetNewApplicationResponseProto.FromString(await routes.minter.new_application(call))
+async def new_application(core: Core, call: Call) -> bytes:
+    response = pb.GetNewApplicationResponseProto.FromString(await core.id_issuer.new_application(call))
     return web_answer(format_for(call.message.wants_xml).dump(shapes.new_application_info(response), "NewApplication"))
 
 
-async def new_reservation(routes: Routes, call: Call) -> bytes:
+async def new_reservation(core: Core, call: Call) -> bytes:
     """Releases differ in its shape, so our id is put into an RM's answer."""
-    answer = await to_any_member(routes, call)
-    minted = pb.GetNewReservationResponseProto.FromString(await routes.minter.new_reservation(call)).reservation_id
+    answer = await to_any_member(core, call)
+    minted = pb.GetNewReservationResponseProto.FromString(await core.id_issuer.new_reservation(call)).reservation_id
     return re.sub(rb"reservation_[0-9]+_[0-9]+", ids.reservation_text(minted).encode(), answer)
 
 
-async def submit_application(routes: Routes, call: Call) -> bytes:
+async def submit_application(core: Core, call: Call) -> bytes:
     tree = body_of(call.message)
     submission = content(tree, "application-id")
     context = shapes.submission_context(submission)
@@ -57,31 +57,33 @@ async def submit_application(routes: Routes, call: Call) -> bytes:
         return with_body(call.message, tree)
 
     with_body(call.message, tree)  # A body that cannot be written again is refused before anything is claimed.
-    return await routes.submitter.place_application(call, context, request_for)
+    return await core.submitter.place_application(call, context, request_for)
 
 
-async def submit_reservation(routes: Routes, call: Call) -> bytes:
+async def submit_reservation(core: Core, call: Call) -> bytes:
     tree = body_of(call.message)
     request = shapes.reservation_request(content(tree, "reservation-id"))
     call.key, call.request = ids.reservation_text(request.reservation_id), with_body(call.message, tree)
-    return await routes.submitter.place_reservation(call, request)
+    return await core.submitter.place_reservation(call, request)
 
 
-async def change_reservation(routes: Routes, call: Call) -> bytes:
+async def change_reservation(core: Core, call: Call) -> bytes:
     named = shapes.text(content(body_of(call.message), "reservation-id"), "reservation-id")
     call.key = ids.reservation_text(ids.parse_reservation(named))
-    return await routes.finder.forward(call)
+    return await core.forwarder.forward(call)
 
 
-async def list_reservations(routes: Routes, call: Call) -> bytes:
-    home = await routes.finder.reservation_home(call, shapes.parameter(call.message, "reservation-id"))
-    members = [home] if home else chosen(routes.federation, call)
-    return await merges.merged(routes.federation, call, members, merges.added_up, None)
+async def list_reservations(core: Core, call: Call) -> bytes:
+    home = await core.forwarder.reservation_home(call, shapes.parameter(call.message, "reservation-id"))
+    members = [home] if home else chosen(core.federation, call)
+    return await tree_merges.merged(core.federation, call, members, tree_merges.added_up, None)
 
 
-async def list_applications(routes: Routes, call: Call) -> bytes:
-    members = chosen(routes.federation, call)
-    ask = partial(merges.merged, routes.federation, call, members, merges.applications, merges.summaries_stand_in)
+async def list_applications(core: Core, call: Call) -> bytes:
+    members = chosen(core.federation, call)
+    ask = partial(
+        tree_merges.merged, core.federation, call, members, tree_merges.applications, tree_merges.summaries_stand_in
+    )
     try:
         return await ask()
     except CutTooShort:
@@ -92,23 +94,23 @@ async def list_applications(routes: Routes, call: Call) -> bytes:
         return await ask()
 
 
-async def queue_access(routes: Routes, call: Call) -> bytes:
+async def queue_access(core: Core, call: Call) -> bytes:
     """A job may go to any member that has the queue."""
-    members, queue = chosen(routes.federation, call) or routes.federation.members, call.message.key
+    members, queue = chosen(core.federation, call) or core.federation.members, call.message.key
     having = [member for member in members if queue in member.facts.paths_by_name]
     if not having:
-        return await to_any_member(routes, call)
-    return await merges.merged(routes.federation, call, having, merges.strictest_access, None)
+        return await to_any_member(core, call)
+    return await tree_merges.merged(core.federation, call, having, tree_merges.strictest_access, None)
 
 
-async def to_any_member(routes: Routes, call: Call) -> bytes:
+async def to_any_member(core: Core, call: Call) -> bytes:
     """The first by id, so that the answer is steady. One that is slow gives way to the next."""
 
     async def attempt() -> bytes:
         failure: Exception = Unavailable("the federation has no sub-clusters")
-        members = chosen(routes.federation, call) or routes.federation.members
+        members = chosen(core.federation, call) or core.federation.members
         for member in members:
-            deadline = call.deadline if member is members[-1] else routes.federation.now() + _PATIENCE_SECONDS
+            deadline = call.deadline if member is members[-1] else core.federation.now() + _PATIENCE_SECONDS
             outcomes = await ask_all([member], call.method.name, call.caller, call.request, deadline, over_http=True)
             if isinstance(outcome := outcomes[member], bytes):
                 return outcome
@@ -116,18 +118,18 @@ async def to_any_member(routes: Routes, call: Call) -> bytes:
                 break
         raise failure
 
-    return await hold(call, routes.federation.random, attempt)
+    return await hold(call, core.federation.random, attempt)
 
 
-async def _forward(routes: Routes, call: Call, member: Member) -> bytes:
-    return await hold(call, routes.federation.random, lambda: member.forward(call, call.request))
+async def _forward(core: Core, call: Call, member: Member) -> bytes:
+    return await hold(call, core.federation.random, lambda: member.forward(call, call.request))
 
 
-async def to_one_member(routes: Routes, call: Call) -> bytes:
-    members = chosen(routes.federation, call) or routes.federation.members
+async def to_one_member(core: Core, call: Call) -> bytes:
+    members = chosen(core.federation, call) or core.federation.members
     if len(members) != 1:
         raise ValueError("Choose one sub-cluster with the parameter subCluster.")
-    return await _forward(routes, call, members[0])
+    return await _forward(core, call, members[0])
 
 
 async def _ask_all(members: Sequence[Member], call: Call, request: bytes, may_resend: bool) -> dict[Member, Outcome]:
@@ -137,10 +139,10 @@ async def _ask_all(members: Sequence[Member], call: Call, request: bytes, may_re
     return await ask_all(members, name, call.caller, request, deadline, safe_to_resend=may_resend, over_http=True)
 
 
-async def change_members(routes: Routes, call: Call, *, must_choose: bool = False) -> bytes:
-    members = chosen(routes.federation, call, must_choose=must_choose) or routes.federation.members
+async def change_members(core: Core, call: Call, *, must_choose: bool = False) -> bytes:
+    members = chosen(core.federation, call, must_choose=must_choose) or core.federation.members
     if len(members) == 1:
-        return await _forward(routes, call, members[0])
+        return await _forward(core, call, members[0])
     call.in_doubt = True
     outcomes = await _ask_all(members, call, call.request, may_resend=False)
     failures = {member.id: each for member, each in outcomes.items() if not isinstance(each, bytes)}
@@ -156,16 +158,16 @@ async def change_members(routes: Routes, call: Call, *, must_choose: bool = Fals
     raise HadoopError(errors.IO, f"Done on {done}. {reasons}")
 
 
-async def _owner(routes: Routes, call: Call, among: list[Member] | None, node_id: str) -> Member:
+async def _owner(core: Core, call: Call, among: list[Member] | None, node_id: str) -> Member:
     """If all members say that they have no such node, any of them is the one to say so."""
     question = WebRequest(verb="GET", path=f"/nodes/{shapes.segment(node_id)}").SerializeToString()
 
     async def attempt() -> Member:
-        members = among or routes.federation.members
+        members = among or core.federation.members
         outcomes = await _ask_all(members, call, question, may_resend=True)
         found = {member: status_and_body(each)[1] for member, each in outcomes.items() if isinstance(each, bytes)}
         try:
-            recency = {member: merges.node_recency(JSON)(report) for member, report in found.items()}
+            recency = {member: tree_merges.node_recency(JSON)(report) for member, report in found.items()}
         except ValueError as error:
             raise unreadable(error) from None
         owner = max(recency, key=recency.__getitem__, default=None)
@@ -179,23 +181,23 @@ async def _owner(routes: Routes, call: Call, among: list[Member] | None, node_id
             raise Unavailable(f"not every sub-cluster has said whether it has node {node_id}")
         return owner or members[0]
 
-    return await hold(call, routes.federation.random, attempt)
+    return await hold(call, core.federation.random, attempt)
 
 
-async def to_node(routes: Routes, call: Call) -> bytes:
+async def to_node(core: Core, call: Call) -> bytes:
     call.key = call.message.key or shapes.parameter(call.message, "nodeId")
     if not call.key:
-        return await to_any_member(routes, call)
-    return await _forward(routes, call, await _owner(routes, call, chosen(routes.federation, call), call.key))
+        return await to_any_member(core, call)
+    return await _forward(core, call, await _owner(core, call, chosen(core.federation, call), call.key))
 
 
-async def replace_labels(routes: Routes, call: Call) -> bytes:
+async def replace_labels(core: Core, call: Call) -> bytes:
     entries = shapes.objects(content(body_of(call.message), "nodeToLabels"), "nodeToLabels")
-    among = chosen(routes.federation, call)
-    owners = {await _owner(routes, call, among, shapes.text(entry, "nodeId")) for entry in entries}
+    among = chosen(core.federation, call)
+    owners = {await _owner(core, call, among, shapes.text(entry, "nodeId")) for entry in entries}
     if len(owners) != 1:
         raise ValueError("Name nodes of one sub-cluster, so that all of them are changed or none.")
-    return await _forward(routes, call, owners.pop())
+    return await _forward(core, call, owners.pop())
 
 
 def recall_application(call: Call, report: pb.ApplicationReportProto) -> bytes:

@@ -1,0 +1,1 @@
+"""Runs and drives routers on this machine, for tests and benchmarks."""

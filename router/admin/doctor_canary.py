@@ -1,0 +1,57 @@
+"""The doctor's canary."""
+
+from functools import partial
+
+from router.admin.refusals import refused
+from router.admin.sub_clusters import named
+from router.client import launch
+from router.core.calls import Call
+from router.core.context import Core
+from router.core.homes.search import application_inquiry
+from router.core.members.fanout import ask_one
+from router.core.retry import hold
+from router.drills import canaries
+from yarnproto import ids, pb, states
+from yarnproto.addresses import Address
+from yarnproto.pb import admin_pb2 as api
+
+# Succeeds if the node can reach one of the HOST PORT pairs that follow.
+_REACH = 'while [ $# -gt 0 ]; do timeout 5 bash -c \': < "/dev/tcp/$0/$1"\' "$1" "$2" && exit 0; shift 2; done; exit 42'
+
+
+async def start_canary(core: Core, call: Call) -> api.HomeQuery:
+    """A real container, which ends with status 0 if it can reach its scheduler as a master must."""
+    member = await named(core.federation, call, call.message.sub_cluster)
+    if not member.scheduler_addresses:
+        raise refused(f"The scheduler address of {member.id} is not known. `doctor` says more.")
+    pairs = [str(part) for address in member.scheduler_addresses for part in Address.parse(address)]
+    context = launch(["bash", "-c", _REACH, "canary", *pairs], memory_mb=128)
+    context.MergeFrom(
+        canaries.canary("yarn-router-doctor", call.message.queue or "default", canaries.SPARE_LIFE_SECONDS)
+    )
+    call.key = await hold(call, core.federation.random, partial(canaries.enrol, core, member, context))
+    try:
+        await hold(call, core.federation.random, partial(canaries.submit_to, core.federation, member, context))
+    finally:
+        call.in_doubt = True  # After a "try later" the caller would start another.
+    return api.HomeQuery(id=call.key)
+
+
+async def check_canary(core: Core, call: Call) -> api.Diagnosis.Finding:
+    federation, home = core.federation, await core.homes.get(ids.canonical(call.message.id))
+    if home is None or home.summary.user != federation.router_caller.short_name:
+        raise refused(f"{call.message.id} is no canary.")
+    member, inquiry = await federation.home_of(home), application_inquiry(home.id)
+    ask = partial(ask_one, member, inquiry.method, federation.router_caller, inquiry.request, call.deadline)
+    answer = await hold(call, federation.random, ask)
+    report = pb.GetApplicationReportResponseProto.FromString(answer).application_report
+    # It is no real master, so an RM calls it failed whatever its status.
+    if report.yarn_application_state == pb.FINISHED or "exitCode: 0" in report.diagnostics:
+        level, text, fix = "ok", "It ran, and reached its scheduler.", ""
+    elif "exitCode: 42" in report.diagnostics:
+        level, text, fix = "error", "It ran, but could not reach its scheduler.", "`subcluster update --scheduler`"
+    elif report.yarn_application_state in states.FINAL:
+        level, text, fix = "error", report.diagnostics.strip(), "Look at the logs of the RM and the node."
+    else:
+        level, text, fix = "", "It has not run in time.", "Make room in its queue, or name another with --queue."
+    return api.Diagnosis.Finding(level=level, subject=f"{member.id} canary {home.id}", text=text, fix=fix)

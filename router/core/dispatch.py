@@ -1,0 +1,210 @@
+"""The door to the core. Every call is admitted and finished here, whichever way it is routed."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from time import perf_counter
+
+import structlog
+from google.protobuf.message import DecodeError
+
+from router.core.calls import ANONYMOUS, Answer, Call, Outcome, Route, Unavailable
+from router.core.context import Core
+from router.core.counters import observe
+from router.core.federation import Federation
+from router.core.homes.ledger import REPORT, Hint
+from router.core.limits import SUBMITS_PER_TOKEN, WEIGHT_SHIFT, SubmitRates, over_limit
+from router.core.members.endpoints import Endpoint
+from router.core.methods import METHODS
+from statestore.backend import StoreError, StoreUnavailable
+from yarnproto import errors, ids, pb
+from yarnproto.errors import HadoopError
+
+log = structlog.get_logger()
+
+_NOT_AN_ADMINISTRATOR = (
+    "This needs the federation's admin token, or a user whom the settings name among its `administrators`."
+)
+
+
+_ABANDONED = HadoopError(errors.STANDBY, "The caller has gone.")
+_KINDS = {
+    errors.APPLICATION_NOT_FOUND: "not_found",
+    errors.STANDBY: "try_later",
+    errors.RETRIABLE: "try_later",
+    errors.IO: "in_doubt",
+}
+
+
+_HOME = Route.HOME  # Looking up an enum's member is slow.
+_POLL = METHODS[REPORT]
+_POLL_BYTES = 32
+
+
+def _polled_id(request: bytes) -> str:
+    return sys.intern(ids.application_text(pb.GetApplicationReportRequestProto.FromString(request).application_id))
+
+
+class Dispatcher:
+    def __init__(self, federation: Federation) -> None:
+        self.federation = federation
+        self.core = Core(federation)
+        self._hints = self.core.homes.hints
+        self._note_answer = self.core.homes.note_answer
+        self._hold_seconds = federation.options.hold_seconds
+        self._now = federation.now
+        # The same few bytes come every second for as long as an application runs.
+        self._polled_id = lru_cache(federation.options.cached_homes)(_polled_id)
+        self._call_times = federation.counters.calls
+        self._limits = federation.options.limits
+        self._submit_rates = SubmitRates(self._limits.submits_per_second, federation.now)
+        self._in_flight = 0
+        self._in_flight_by_user: dict[str, int] = {}
+        # The calls that have left the hot path.
+        self.waiting: set[Call] = set()
+
+    def handle(self, call: Call) -> None:
+        try:
+            self._admit(call)
+        except HadoopError as error:
+            self._finish(call, error)
+            return
+        method = call.method
+        hint = self._hints.get(call.key) if method.route is _HOME else None
+        if (
+            hint is None
+            or hint.member.silence is not None
+            or hint.member.drill is not None
+            or (hint.may_have_twin and method.changes_state)
+        ):
+            self._start(call, partial(method.handler, self.core, call))
+            return
+        # Polling outnumbers everything else, so a first attempt at a known home needs no task.
+        call.member_id = hint.member.id
+        endpoint = hint.member.web if method.over_http else hint.member.active
+        done = partial(self._hinted_outcome, call, hint, endpoint)
+        endpoint.send(method.name, call.caller, call.request, call.deadline, done)
+
+    def _hinted_outcome(self, call: Call, hint: Hint, endpoint: Endpoint, outcome: Outcome) -> None:
+        if isinstance(outcome, bytes):
+            self._finish(call, outcome)
+            self._note_answer(call, hint, outcome)
+        else:
+            hint.member.note_outcome(endpoint, outcome)
+            self._start(call, partial(self.core.forwarder.forward, call, outcome))
+
+    def _admit(self, call: Call) -> None:
+        method, user = call.method, call.caller.user
+        call.started = perf_counter()
+        if (latest := self._now() + self._hold_seconds) < call.deadline:
+            call.deadline = latest
+        if method.for_administrators:
+            if not self.federation.access.is_administrator(call.caller):
+                raise HadoopError(errors.ACCESS_CONTROL, _NOT_AN_ADMINISTRATOR)
+        elif user == ANONYMOUS and (method.changes_state or self.federation.access.auth == "kerberos"):
+            if method.changes_state or not self.federation.access.has_admin_token(call.caller):
+                raise HadoopError(errors.ACCESS_CONTROL, f"{method.name} needs a named caller.")
+        elif method.changes_state and method.route is not Route.HOME:
+            self._admit_submit(call)
+        own, weight = self._in_flight_by_user.get(user, 0), 1 + (len(call.request) >> WEIGHT_SHIFT)
+        if own >= self._limits.calls_per_user:
+            raise over_limit("you have too many calls in flight", "calls_per_user")
+        if self._in_flight >= self._limits.calls and not method.for_administrators:
+            raise over_limit("too many calls are in flight", "calls")
+        call.weight, self._in_flight_by_user[user] = weight, own + weight
+        self._in_flight += weight
+        try:
+            if method is _POLL and len(call.request) <= _POLL_BYTES:
+                call.key = self._polled_id(call.request)
+            else:
+                call.message = method.request_type.FromString(call.request)
+                call.key = method.key(call.message) if method.key else ""
+        except DecodeError as error:
+            raise HadoopError(errors.INVALID_PROTOBUF, str(error)) from None
+
+    def _admit_submit(self, call: Call) -> None:
+        """Also for whatever else leaves a record, such as a token."""
+        size, most = len(call.request), self._limits.submission_bytes
+        if size > most:
+            raise HadoopError(
+                errors.YARN, f"This has {size:,} bytes, and the router's limits.submission_bytes is {most:,}."
+            )
+        self._submit_rates.charge(call.caller.short_name, SUBMITS_PER_TOKEN if call.method.route is Route.LOCAL else 1)
+
+    def _finish(self, call: Call, answer: Answer) -> None:
+        if weight := call.weight:
+            self._in_flight -= weight
+            if own := self._in_flight_by_user.pop(user := call.caller.user) - weight:
+                self._in_flight_by_user[user] = own
+        if not call.abandoned:
+            call.reply(call, answer)
+        method = call.method
+        observe(self._call_times[method.name, call.member_id], perf_counter() - call.started)
+        if not isinstance(answer, bytes):
+            self.federation.counters.errors[method.name, call.member_id, _kind_of(answer)] += 1
+        if method.changes_state:
+            self._audit(call, answer)
+
+    def _audit(self, call: Call, answer: Answer) -> None:
+        """Nothing of the request goes in, and no message: either may hold a token or a master's environment."""
+        audit, caller = self.federation.options.audit, call.caller
+        if audit is not None and not getattr(call.message, "dry_run", False):
+            audit(
+                {
+                    "user": caller.user,
+                    "real_user": caller.real_user,
+                    "address": caller.address,
+                    "admin_token": self.federation.access.has_admin_token(caller),
+                    "action": call.method.name,
+                    "target": call.key,
+                    "sub_cluster": call.member_id,
+                    "result": "ok" if isinstance(answer, bytes) else _kind_of(answer),
+                }
+            )
+
+    def _start(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> None:
+        if call.abandoned:
+            self._finish(call, _ABANDONED)
+        else:
+            self.waiting.add(call)
+            call.task = asyncio.create_task(self._run(call, route))
+            call.task.add_done_callback(partial(self._ended, call))
+
+    def _ended(self, call: Call, task: "asyncio.Task[Answer]") -> None:
+        self.waiting.discard(call)
+        call.task = None
+        self._finish(call, _ABANDONED if task.cancelled() else task.result())
+
+    async def _run(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> Answer:
+        answer: Answer
+        try:
+            async with asyncio.timeout_at(call.deadline):
+                answer = await route()
+        except HadoopError as error:
+            answer = error
+        except (TimeoutError, Unavailable):
+            answer = _gave_up(call)
+        except StoreUnavailable:
+            call.obstacle, call.in_doubt = "the state store is not answering", call.method.changes_state
+            answer = _gave_up(call)
+        except StoreError as error:
+            log.error("the store refused an operation", method=call.method.name, reason=str(error))
+            answer = HadoopError(errors.STANDBY, "Try again later: the state store refused an operation.")
+        except Exception:
+            log.exception("call failed", method=call.method.name)
+            answer = HadoopError(errors.YARN, "The router failed on this call. Its log has the cause.")
+        return answer
+
+
+def _kind_of(error: HadoopError) -> str:
+    if error is _ABANDONED:
+        return "abandoned"
+    return "denied" if error.is_denial else _KINDS.get(error.class_name, "refused")
+
+
+def _gave_up(call: Call) -> HadoopError:
+    if call.in_doubt:
+        # To a client this is what a broken connection to an RM is.
+        return HadoopError(errors.IO, f"{call.method.name} may or may not have taken effect: {call.obstacle}.")
+    return HadoopError(errors.STANDBY, f"Try again later: {call.obstacle}.")

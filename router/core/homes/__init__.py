@@ -1,0 +1,1 @@
+"""The first promise: each application gets one home, and its calls go there."""

@@ -1,0 +1,112 @@
+"""Between an RM's reports and the summaries that stand in for them."""
+
+from collections.abc import Callable, Iterable
+from typing import cast
+
+from statestore.records import Summary
+from yarnproto import ids, pb, states
+from yarnproto.queue_paths import full_path
+
+# A summary is made before any RM has checked the request, so its size is bounded here.
+_MAX_TEXT = 1000
+_MAX_TAGS = 100
+_NO_LIMIT = 2**63 - 1
+
+
+def text(value: str | bytes) -> str:
+    """protobuf hands over bytes in place of a string that is not UTF-8."""
+    return value[:_MAX_TEXT] if isinstance(value, str) else value[:_MAX_TEXT].decode(errors="replace")
+
+
+def _tags(tags: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(map(text, tags))[:_MAX_TAGS])
+
+
+def of_submission(context: pb.ApplicationSubmissionContextProto, user: str, now_ms: int) -> Summary:
+    return Summary(
+        user=user,
+        queue=text(context.queue) or "default",
+        name=text(context.application_name),
+        application_type=text(context.applicationType),
+        tags=_tags(context.applicationTags),
+        start_ms=now_ms,
+        unmanaged=context.unmanaged_am,
+    )
+
+
+def of_report(report: pb.ApplicationReportProto) -> Summary:
+    return Summary(
+        user=text(report.user),
+        queue=text(report.queue),
+        name=text(report.name),
+        application_type=text(report.applicationType),
+        tags=_tags(report.applicationTags),
+        start_ms=report.startTime,
+        finish_ms=report.finishTime,
+        state=report.yarn_application_state,
+        final_status=report.final_application_status,
+        unmanaged=report.unmanaged_application,
+    )
+
+
+def as_report(application_id: str, summary: Summary, diagnostics: str) -> pb.ApplicationReportProto:
+    """What the summary lacks is filled as an RM fills it for a caller without view rights."""
+    proto_id = ids.parse_application(application_id)
+    unknown = pb.ResourceProto(memory=-1, virtual_cores=-1)
+    return pb.ApplicationReportProto(
+        applicationId=proto_id,
+        currentApplicationAttemptId=pb.ApplicationAttemptIdProto(application_id=proto_id, attemptId=-1),
+        user=summary.user,
+        queue=summary.queue,
+        name=summary.name,
+        applicationType=summary.application_type,
+        applicationTags=summary.tags,
+        startTime=summary.start_ms,
+        submitTime=summary.start_ms,
+        finishTime=summary.finish_ms,
+        yarn_application_state=cast("pb.YarnApplicationStateProto.ValueType", summary.state),
+        final_application_status=cast("pb.FinalApplicationStatusProto.ValueType", summary.final_status),
+        unmanaged_application=summary.unmanaged,
+        progress=1.0 if summary.state in states.FINAL else 0.0,
+        diagnostics=summary.declared or diagnostics,
+        host="N/A",
+        rpc_port=-1,
+        trackingUrl="N/A",
+        originalTrackingUrl="N/A",
+        priority=pb.PriorityProto(priority=0),
+        app_resource_Usage=pb.ApplicationResourceUsageReportProto(
+            num_used_containers=-1,
+            num_reserved_containers=-1,
+            used_resources=unknown,
+            reserved_resources=unknown,
+            needed_resources=unknown,
+        ),
+    )
+
+
+def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[[Summary], bool]:
+    """The filters of getApplications, as an RM applies them for `user`. The limit is not among them."""
+    types = {text(each).lower() for each in request.application_types}
+    wanted_states, users, tags = (
+        set(request.application_states),
+        set(request.users),
+        _tags(request.applicationTags),
+    )
+    queues = {full_path(text(queue)) for queue in request.queues}
+    start_end = request.start_end if request.HasField("start_end") else _NO_LIMIT
+    finish_end = request.finish_end if request.HasField("finish_end") else _NO_LIMIT
+
+    def passes(summary: Summary) -> bool:
+        return (
+            (not wanted_states or summary.state in wanted_states)
+            and (request.scope != pb.OWN or summary.user == user)
+            and (not types or summary.application_type.lower() in types)
+            and (not users or summary.user in users)
+            and (not queues or full_path(summary.queue) in queues)
+            and (not tags or any(tag in summary.tags for tag in tags))
+            and (not request.HasField("name") or summary.name == text(request.name))
+            and request.start_begin <= summary.start_ms <= start_end
+            and request.finish_begin <= summary.finish_ms <= finish_end
+        )
+
+    return passes

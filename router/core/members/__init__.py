@@ -1,0 +1,1 @@
+"""One sub-cluster as a router sees it, and the ways to call it."""

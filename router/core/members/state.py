@@ -1,0 +1,189 @@
+"""One sub-cluster as this router sees it now."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from policies.model import MemberView
+from router.core.calls import Call, NoReply, NotSent, Unreachable
+from router.core.members import endpoints
+from router.core.members.endpoints import Endpoint
+from router.core.members.facts import Facts
+from router.core.members.health import Recovery
+from statestore.records import DrillKind, DrillPlan, Intent, SubClusterInfo, SubClusterState
+from yarnproto import pb
+from yarnproto.errors import HadoopError
+
+_NO_LOAD = pb.QueueStatisticsProto()
+
+
+class Demand(NamedTuple):
+    jobs: int = 0
+    memory: int = 0
+    vcores: int = 0
+
+
+class Member:
+    web: Endpoint  # whichever of its web addresses has the active RM
+
+    def __init__(self, info: SubClusterInfo, connect: Callable[[str], Endpoint]) -> None:
+        self.id = info.id
+        self.info = info
+        self._connect = connect
+        # Several endpoints are an HA set. Calls go to the one that answered a probe last.
+        self.endpoints = [connect(address) for address in info.client_addresses]
+        self.active = self.endpoints[0]
+        self.facts = Facts(incarnation=info.incarnation)
+        self.facts_time = float("-inf")
+        self.load = _NO_LOAD
+        self.active_nodes = 0
+        self.hosts: frozenset[str] = frozenset()
+        # By this router, since `load` and since the queue tree were read.
+        self.placed = Demand()
+        self.placed_by_queue: dict[str, Demand] = {}
+        self.cached_view: tuple[object, MemberView] | None = None
+        self.recovery = Recovery()
+        # The drill whose fault is on here, and whether a probe or canary has run into its blackout.
+        self.drill: DrillPlan | None = None
+        self.seems_dark = False
+        # Why it does not answer, or None while it does.
+        self.silence: str | None = None
+        # The exception with which it answers probes, if it does.
+        self.refusal: str | None = None
+        self.on_silence: dict[Callable[[Member], None], None] = {}  # a set that keeps its order
+        self.probe_wanted = asyncio.Event()
+        self.facts_wanted = asyncio.Event()
+        self._answering = asyncio.Event()
+        self._answering.set()
+        if self.is_removed:
+            self.mark_silent("it was removed")
+
+    @property
+    def is_removed(self) -> bool:
+        return self.info.intent == Intent.REMOVED
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it takes no new jobs at present, if it does not."""
+        if self.info.intent != Intent.ACTIVE:
+            return self.info.intent.value
+        if self.info.state != SubClusterState.RUNNING:
+            return f"reports itself {self.info.state}"
+        if self.drill is not None and self.drill.kind == DrillKind.EVACUATE:
+            return "evacuated by a drill"
+        return self.sickness
+
+    @property
+    def sickness(self) -> str | None:
+        if self.silence is not None or self.seems_dark:
+            return "not answering"
+        if self.refusal is not None:
+            return f"refuses the router's probes: {self.refusal}"
+        return None if self.active_nodes else "has no nodes"
+
+    @property
+    def is_load_known(self) -> bool:
+        """Whether the last probe brought its figures."""
+        return self.silence is None and self.refusal is None and self.load is not _NO_LOAD
+
+    @property
+    def in_blackout(self) -> bool:
+        return self.drill is not None and self.drill.kind == DrillKind.BLACKOUT
+
+    @property
+    def total_memory(self) -> int:
+        """Of the default partition, which is all that an RM's queue statistics cover."""
+        return self.load.allocatedMemoryMB + self.load.reservedMemoryMB + self.load.availableMemoryMB
+
+    @property
+    def scheduler_addresses(self) -> tuple[str, ...]:
+        return self.info.scheduler_addresses or self.facts.scheduler_addresses
+
+    @property
+    def admin_addresses(self) -> tuple[str, ...]:
+        return self.info.admin_addresses or self.facts.admin_addresses
+
+    @property
+    def web_addresses(self) -> tuple[str, ...]:
+        return self.info.web_addresses or self.facts.web_addresses
+
+    def update(self, info: SubClusterInfo) -> None:
+        old, self.info = self.info, info
+        if info.client_addresses != old.client_addresses:
+            kept = {endpoint.address: endpoint for endpoint in self.endpoints}
+            self.endpoints = [
+                kept.pop(address) if address in kept else self._connect(address) for address in info.client_addresses
+            ]
+            if self.active not in self.endpoints:
+                self.active = self.endpoints[0]
+            for endpoint in kept.values():
+                endpoint.disconnect()
+            self.facts_wanted.set()
+        if info.web_addresses != old.web_addresses:
+            self.facts_wanted.set()
+        if self.is_removed and old.intent != Intent.REMOVED:
+            self._answering.set()  # Calls that wait for it go on to their records.
+            self.mark_silent("it was removed")
+
+    def retire(self) -> None:
+        """Its id has passed to another cluster, or to none."""
+        self.update(replace(self.info, intent=Intent.REMOVED))
+        self.disconnect()
+
+    def mark_answering(self, endpoint: Endpoint) -> None:
+        if self.is_removed:
+            return
+        if endpoint is not self.active and endpoint in self.endpoints:
+            # A failover: calls that hang on the old RM fail now, and can be sent to the new one.
+            old, self.active = self.active, endpoint
+            old.disconnect()
+            self.web.disconnect()
+        self.silence = None
+        self._answering.set()
+
+    def mark_silent(self, reason: str) -> None:
+        self.silence = reason
+        self._answering.clear()
+        for notify in list(self.on_silence):
+            notify(self)
+
+    def note_outcome(self, endpoint: Endpoint, outcome: object) -> None:
+        """A real call that cannot connect is news, and need not wait for the next probe."""
+        if endpoint is self.active and self.silence is None:
+            if isinstance(outcome, Unreachable):
+                self.mark_silent(str(outcome))
+            # A lost reply may be the caller's doing, by a short deadline or a huge request. A probe decides.
+            if isinstance(outcome, Unreachable | NoReply):
+                self.probe_wanted.set()
+
+    async def until_answering(self, call: Call) -> None:
+        if self.silence is not None and not self.is_removed:
+            call.obstacle = f"sub-cluster {self.id} is not answering ({self.silence})"
+            await self._answering.wait()
+        if self.is_removed:
+            raise NotSent(f"sub-cluster {self.id} was removed")
+        if call.caller.is_canary and self.in_blackout:
+            self.seems_dark = True
+            raise NotSent(f"sub-cluster {self.id} is blacked out by a drill")
+
+    async def forward(self, call: Call, request: bytes) -> bytes:
+        """Sends the call once, as soon as this member answers."""
+        await self.until_answering(call)
+        call.member_id = self.id
+        call.obstacle = f"sub-cluster {self.id} did not reply"
+        call.in_doubt = not call.method.safe_to_resend
+        endpoint = self.web if call.method.over_http else self.active
+        try:
+            answer = await endpoints.ask(endpoint, call.method.name, call.caller, request, call.deadline)
+        except (NotSent, NoReply, HadoopError) as failure:
+            call.in_doubt &= isinstance(failure, NoReply)
+            self.note_outcome(endpoint, failure)
+            raise
+        call.in_doubt = False
+        return answer
+
+    def disconnect(self) -> None:
+        for endpoint in (*self.endpoints, self.web):
+            endpoint.disconnect()

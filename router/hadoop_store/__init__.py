@@ -1,0 +1,1 @@
+"""Hadoop's own federation store: reading it, and importing what it holds."""

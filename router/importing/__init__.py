@@ -1,1 +1,0 @@
-"""Taking over from Hadoop's own federation: its members, policies and homes."""

@@ -1,0 +1,1 @@
+"""Start-up: from settings to a running process."""

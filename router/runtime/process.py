@@ -1,0 +1,83 @@
+"""A router as an operating-system process: limits, logs and signals."""
+
+import asyncio
+import gc
+import multiprocessing
+import resource
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import structlog
+import uvloop
+
+from router.runtime import allocator, logs, workers
+from router.runtime.server import running, with_ports
+from router.settings import Settings
+from router.user_files import UserError
+
+log = structlog.get_logger()
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    # Every client is a connection, and every user one more per member.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
+    # Calls make few cycles, so frequent collections would only walk over the imported modules.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+
+    async def tuned() -> None:
+        trimming = asyncio.create_task(allocator.reuse_freed_memory())
+        try:
+            await main
+        finally:
+            trimming.cancel()
+
+    uvloop.run(tuned())
+
+
+async def until_stopped() -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    # A worker must not outlive a supervisor that was killed, and keep its ports.
+    supervisor = multiprocessing.parent_process()
+    if supervisor is not None:
+        loop.add_reader(supervisor.sentinel, stop.set)
+    await stop.wait()
+    if supervisor is not None:
+        loop.remove_reader(supervisor.sentinel)
+
+
+def serve(settings: Settings) -> None:
+    logs.configure(settings.log_level, settings.log_format)
+    try:
+        with with_ports(settings) as with_real_ports:
+            _serve(with_real_ports)
+    except UserError as error:
+        if settings.log_format == "text":
+            raise  # The command line prints it, as it does any other mistake.
+        log.critical("cannot start", reason=str(error))
+        sys.exit(1)
+
+
+def _serve(settings: Settings) -> None:
+    def announce() -> None:
+        log.info(
+            "ready", **{name: str(address) for name, address in settings.listeners.items()}, workers=settings.workers
+        )
+
+    async def main(on_ready: Callable[[], None], shared: Path | None = None) -> None:
+        async with running(settings, shared):
+            on_ready()
+            await until_stopped()
+
+    if settings.workers == 1:
+        run(main(announce))
+    else:
+        with tempfile.TemporaryDirectory(prefix="yarn-router-workers-") as shared:
+            workers.supervise(settings.workers, lambda on_ready: run(main(on_ready, Path(shared))), announce)

@@ -1,0 +1,124 @@
+"""Wires one router process together."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import structlog
+from aiohttp.web import get
+
+from router.admin.methods import HADOOP_ADMIN_METHODS, admin_methods
+from router.core.dispatch import Dispatcher
+from router.core.methods import METHODS
+from router.drills.observer import DrillObserver
+from router.frontends.console.site import console_routes
+from router.frontends.grpc import GrpcServer
+from router.frontends.http import HttpServer
+from router.frontends.metrics import Metrics
+from router.frontends.rest.adapter import rest_routes
+from router.frontends.rpc import RpcServer
+from router.membership.supervisor import Supervisor
+from router.runtime import credentials
+from router.runtime.open_federation import open_federation
+from router.runtime.sockets import bind, reserved
+from router.settings import LISTENERS, PORT_NAMES, Settings
+from router.sweep import Sweeper
+from router.upstream.http import HttpClient
+from router.upstream.transports import connect
+from router.user_files import UserError
+from yarnproto.addresses import Address
+from yarnproto.rpc.framing import ADMIN_PROTOCOL, CLIENT_PROTOCOL
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Running:
+    dispatcher: Dispatcher
+    rpc: Address
+    grpc: Address
+    admin_rpc: Address
+    http: Address
+
+
+@contextmanager
+def with_ports(settings: Settings) -> Iterator[Settings]:
+    """Refuses a port that is in use, and puts a free one in place of each 0."""
+    with ExitStack() as stack:
+        ports = {name: stack.enter_context(reserved(at, PORT_NAMES[name])) for name, at in settings.listeners.items()}
+        if len(set(ports.values())) < len(ports):
+            raise UserError(f"each of {', '.join(ports)} needs a port of its own")
+        yield settings.model_copy(update=ports)
+
+
+@asynccontextmanager
+async def running(settings: Settings, workers_directory: Path | None = None) -> AsyncIterator[Running]:
+    """Raises UserError if the router cannot start."""
+    shares_ports = settings.workers > 1
+    async with AsyncExitStack() as stack:
+        if not shares_ports:
+            settings = stack.enter_context(with_ports(settings))
+        tls, kerberos = credentials.server_tls(settings), await credentials.log_in(settings, stack)
+        settings = settings.model_copy(update={"router_user": credentials.router_user(settings, kerberos)})
+        own_hosts = await credentials.own_hosts(settings)
+        web = HttpClient(
+            settings.router_user, kerberos, credentials.client_tls(settings), settings.plain_http_to_members
+        )
+        stack.push_async_callback(web.close)
+        connect_rm = partial(connect, kerberos=kerberos, credentials=credentials.grpc_to_members(settings))
+        federation = await open_federation(settings, connect_rm, web, stack)
+        dispatcher = Dispatcher(federation)
+        metrics = Metrics(dispatcher, workers_directory)
+        await stack.enter_async_context(_in_background(metrics.keep_sharing()))
+        supervisor = Supervisor(federation, web.configuration)
+        await stack.enter_async_context(_in_background(supervisor.run()))
+        await supervisor.first_look()
+        await stack.enter_async_context(_in_background(Sweeper(dispatcher.core).run()))
+
+        await stack.enter_async_context(_in_background(DrillObserver(dispatcher).run()))
+        authenticator, admin = (
+            credentials.authenticator(settings, kerberos, dispatcher.core),
+            admin_methods(web, kerberos),
+        )
+        if authenticator is not None:
+            federation.access.user_of = authenticator.user_of
+        rpc_server = partial(RpcServer, dispatcher, limits=settings.limits, authenticator=authenticator)
+        rpc = rpc_server({CLIENT_PROTOCOL: METHODS})
+        admin_rpc = rpc_server({ADMIN_PROTOCOL: HADOOP_ADMIN_METHODS}, is_for_administrators=True)
+        grpc = GrpcServer(dispatcher, admin, federation, authenticator, shares_ports)
+        pages = [*rest_routes(dispatcher), *console_routes(dispatcher, admin), get("/metrics", metrics.serve)]
+        http = HttpServer(federation, pages, authenticator, own_hosts)
+        # All ports stop taking calls together, and each then waits for its own to end.
+        grace = settings.hold_seconds + 1
+        stack.push_async_callback(
+            lambda: asyncio.gather(http.finish(), *(each.finish(grace) for each in (rpc, admin_rpc, grpc)))
+        )
+        await rpc.start(bind(settings.rpc, LISTENERS["rpc"], shares_ports))
+        await admin_rpc.start(bind(settings.admin_rpc, LISTENERS["admin_rpc"], shares_ports))
+        await grpc.start(credentials.grpc_ports(settings))
+        await http.start(bind(settings.http, LISTENERS["http"], shares_ports), tls)
+        yield Running(dispatcher, settings.rpc, settings.grpc, settings.admin_rpc, settings.http)
+
+
+@asynccontextmanager
+async def _in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    def report_failure(task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            # A router that no longer follows its members must not go on serving.
+            log.critical("stopping after an internal error", exc_info=task.exception())
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(report_failure)
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task

@@ -1,0 +1,148 @@
+"""HTTP to members' daemons."""
+
+import ssl
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import aiohttp
+import msgspec
+from cachetools import TTLCache
+from yarl import URL
+
+from router.core.calls import ANONYMOUS, Caller, NoReply, NotSent
+from router.core.web_answers import REST_PREFIX
+from router.upstream.rpc import CONNECT_SECONDS
+from yarnproto.addresses import Address
+from yarnproto.rpc.sasl import SaslError
+
+if TYPE_CHECKING:
+    from router.security.kerberos import Kerberos
+
+_QUICK = aiohttp.ClientTimeout(3)
+_SESSION_SECONDS = 300
+_COOKIE = "hadoop.auth"
+
+Query = list[tuple[str, str]]
+
+
+class Reply(NamedTuple):
+    head: aiohttp.ClientResponse
+    body: bytes
+
+    @property
+    def is_standby(self) -> bool:
+        """A standby redirects, or says so in plain text if no RM is active."""
+        return 300 <= self.head.status < 400 or self.body.startswith((b"This is standby", b"Can not find any active"))
+
+
+class _Property(msgspec.Struct):
+    key: str
+    value: str | None = None
+
+
+class _Configuration(msgspec.Struct):
+    properties: list[_Property]
+
+
+class HttpClient:
+    """Methods raise NotSent or NoReply. A redirect is never followed."""
+
+    def __init__(
+        self,
+        user: str,
+        kerberos: "Kerberos | None" = None,
+        tls: ssl.SSLContext | None = None,
+        allows_plain: bool = False,
+    ) -> None:
+        self._allows_plain = allows_plain
+        self._router = Caller(user, is_router=True)
+        self._kerberos = kerberos
+        # By address: the cookie of the router's own sign-in there.
+        self._sessions: TTLCache[str, str] = TTLCache(10_000, _SESSION_SECONDS)
+        # No cookie jar: one user's sign-in at an RM must never ride on another's call.
+        self._http = aiohttp.ClientSession(
+            cookie_jar=aiohttp.DummyCookieJar(),
+            connector=aiohttp.TCPConnector(limit=0, limit_per_host=256, ssl=tls or True),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        )
+        self._http._retry_connection = False  # It would send a PUT again by itself. There is no public switch.
+
+    async def rest(self, base_url: str, verb: str, path: str, caller: Caller, query: Query, **options: Any) -> Reply:
+        """In the caller's name."""
+        if self._kerberos is not None:
+            if (cookie := self._sessions.get(base_url)) is None:
+                cookie = self._sessions[base_url] = await self.sign_in(base_url, caller.user)
+            options["headers"]["Cookie"] = cookie
+        reply = await self._fetch(verb, f"{base_url}{REST_PREFIX}{path}", [*self._naming(caller), *query], **options)
+        if self._kerberos is not None and reply.head.status == 401:
+            self._sessions.pop(base_url, None)
+            if not reply.body or b"Authentication required" in reply.body or "WWW-Authenticate" in reply.head.headers:
+                raise NotSent(f"{base_url} has ended the router's session")
+        return reply
+
+    async def sign_in(self, base_url: str, user: str) -> str:
+        """An RM that ignored doAs would give every caller the router's rights, so this sees that it does not."""
+        user = ANONYMOUS if user == self._router.user else user
+        reply = await self._negotiate(
+            f"{base_url}{REST_PREFIX}/userinfo", [*self._naming(self._router), ("doAs", user)]
+        )
+        # A refusal to act for this user shows that too.
+        is_heeded = (
+            b'"requestedUser":%b' % msgspec.json.encode(user) in reply.body or b"AuthorizationException" in reply.body
+        )
+        if reply.is_standby or not is_heeded or _COOKIE not in reply.head.cookies:
+            problem = (
+                "is a standby" if reply.is_standby else f"does not let the router act for users ({reply.head.status})"
+            )
+            raise NotSent(f"{base_url} {problem}")
+        return f'{_COOKIE}="{reply.head.cookies[_COOKIE].value}"'
+
+    async def configuration(self, base_url: str) -> dict[str, str]:
+        """The settings that a Hadoop daemon runs with, with their variables resolved."""
+        reply = await self._negotiate(f"{base_url}/conf", self._naming(self._router))
+        try:
+            found = msgspec.json.decode(reply.body, type=_Configuration)
+        except (msgspec.DecodeError, RecursionError):
+            raise NoReply(f"{base_url}/conf gave no settings (status {reply.head.status})") from None
+        return {each.key: each.value for each in found.properties if each.value is not None}
+
+    async def clock(self, base_url: str) -> float:
+        reply = await self._negotiate(f"{base_url}{REST_PREFIX}/info", self._naming(self._router))
+        try:
+            return parsedate_to_datetime(reply.head.headers.get("Date", "")).timestamp()
+        except ValueError:
+            raise NoReply(f"{base_url} does not say its time (status {reply.head.status})") from None
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def _naming(self, caller: Caller) -> Query:
+        real_user = self._router.user if self._kerberos and not caller.is_router else caller.real_user
+        if real_user is not None:
+            return [("user.name", real_user), ("doAs", caller.user)]
+        return [] if caller.user == ANONYMOUS else [("user.name", caller.user)]
+
+    async def _negotiate(self, url: str, query: Query) -> Reply:
+        headers = {"Accept": "application/json"}
+        if self._kerberos is not None:
+            # The answer has a cookie with which anybody could act as the router, and so as any user.
+            if url.startswith("http:") and not self._allows_plain and not Address(URL(url).host or "", 0).is_loopback:
+                raise NotSent(f"{url} has no TLS, and the setting plain_http_to_members is off")
+            try:
+                headers["Authorization"] = await self._kerberos.negotiate_header(URL(url).host or "")
+            except SaslError as error:
+                raise NotSent(f"{url}: {error}") from None
+        try:
+            return await self._fetch("GET", url, query, headers=headers, timeout=_QUICK)
+        except NoReply as error:
+            raise NotSent(str(error)) from None  # Nothing of the caller's has gone out.
+
+    async def _fetch(self, verb: str, url: str, query: Query, **options: Any) -> Reply:
+        try:
+            target = URL(url, encoded=True).with_query(query)
+            async with self._http.request(verb, target, allow_redirects=False, **options) as response:
+                return Reply(response, await response.read())
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise NotSent(f"{url}: {error}") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise NoReply(f"{url}: {str(error) or 'no reply in time'}") from None
