@@ -22,8 +22,7 @@ from router.client import launch
 from router.core.calls import Caller
 from router.core.members.endpoints import Endpoint
 from router.core.members.facts import Facts
-from router.core.members.state import Demand, Member
-from router.core.members.views import count_placement, view_of
+from router.core.members.state import Member
 from router.sandbox.cluster import SimulatedCluster
 from statestore.records import SubClusterInfo
 from yarnproto import pb
@@ -39,13 +38,14 @@ def _probe(member: Member, cluster: SimulatedCluster) -> None:
     def ask(method: str, request: bytes = b"") -> bytes:
         return cast(bytes, cluster.answer(method, Caller("probe"), request))
 
-    member.facts = Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True)
-    member.load, member.active_nodes = member.facts.queues["root"].queueStatistics, cluster.nodes
-    member.placed, member.placed_by_queue = Demand(), {}
+    member.note_facts(Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True))
+    member.note_load(cluster.nodes, member.facts.queues["root"].queueStatistics)
 
 
 def _member(cluster: SimulatedCluster) -> Member:
-    member = Member(SubClusterInfo(cluster.name, ("unused",)), lambda address: cast(Endpoint, None))
+    member = Member(
+        SubClusterInfo(cluster.name, ("unused",)), lambda address: cast(Endpoint, None), lambda member: member.active
+    )
     _probe(member, cluster)
     return member
 
@@ -71,8 +71,8 @@ def decision_times() -> None:
             durations = []
             for _ in range(2000):
                 started = time.perf_counter()
-                decision = decide(rules, job, [view_of(member) for member in members], random)
-                count_placement(members[int(next(iter(decision.scores))[1:])], job)
+                decision = decide(rules, job, [member.view for member in members], random)
+                members[int(next(iter(decision.scores))[1:])].count_placement(job)
                 durations.append(time.perf_counter() - started)
             assert decision.rule.name == ("#1000" if job.user == "u999" else "(no rule)")
             cells.append(f"{median(durations) * 1e6:.0f} µs")
@@ -144,8 +144,8 @@ def _simulate(shape: Shape, use_weights: bool, seed: int) -> float:
                 for name, member in router.items():
                     _probe(member, clusters[name])
         router, job = choices.choice(routers), Job("user", size={"memory-mb": memory, "vcores": 1})
-        home = next(iter(decide(rules, job, [view_of(member) for member in router.values()], choices).scores))
-        count_placement(router[home], job)
+        home = next(iter(decide(rules, job, [member.view for member in router.values()], choices).scores))
+        router[home].count_placement(job)
         submit(clusters[home], "user", memory, seconds)
     now[0] = 1e6
     for cluster in clusters.values():

@@ -20,14 +20,13 @@ from google.protobuf.message import Message
 from yarnproto import grpc_mapping, ids, pb, states
 from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
+from yarnproto.services import REPEATABLE
 
 Response = TypeVar("Response", bound=Message)
 
 DEFAULT_ADDRESS = "127.0.0.1:8051"
 _POLL_SECONDS = 0.2
 _CALL_SECONDS = 120.0
-# The calls that are made again after a broken connection, by the start of their names.
-_REPEATABLE = ("get", "list", "submit", "forceKill")
 
 
 class RouterUnreachable(Exception):
@@ -187,7 +186,7 @@ class YarnClient:
                 error = grpc_mapping.error_from(failure.details(), failure.trailing_metadata())  # type: ignore[arg-type]
                 self._has_connected |= error is not None
                 # A router that never answered is more likely a wrong address than a restart.
-                is_restart = self._has_connected and method.startswith(_REPEATABLE)
+                is_restart = self._has_connected and f"{service}.{method}" in REPEATABLE
                 may_retry = (
                     error.is_try_later if error else is_restart and failure.code() == grpc.StatusCode.UNAVAILABLE
                 )

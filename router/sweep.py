@@ -16,9 +16,9 @@ from router.core.homes.ledger import may_have_twin
 from router.core.homes.search import Sighting, application_inquiry, reservation_inquiry, search
 from router.core.homes.twins import is_same_application
 from router.core.members.facts import LAST_KNOWN_FACTS, Facts
-from router.core.members.fanout import ask_one
 from router.core.members.state import Member
 from statestore.backend import StoreUnavailable
+from statestore.batching import in_turns
 from statestore.records import Home, Phase, Summary
 from statestore.store import Swap
 from yarnproto import ids, pb, states
@@ -66,10 +66,6 @@ class Sweeper:
             await asyncio.sleep(pause)
 
     async def sweep(self) -> None:
-        if (era := await self._federation.era()) != self._era:  # The store may have lost what earlier sweeps wrote.
-            self._era = era
-            self._ended.clear()
-            self._saved_facts.clear()
         await self._homes.twins.note_running_rms()
         # One member at a time, so that only one list is in memory.
         for member in list(self._federation.by_id.values()):
@@ -91,6 +87,10 @@ class Sweeper:
         """Raises Unavailable or HadoopError unless the member gave its lists."""
         if member.silence is not None:
             raise Unavailable(member.silence)
+        if (era := await self._federation.era()) != self._era:  # The store may have lost what earlier sweeps wrote.
+            self._era = era
+            self._ended.clear()
+            self._saved_facts.clear()
         # Records first: what was accepted by then and is missing afterwards, the RM has forgotten.
         unseen = {home.id: home for home in await self._store.list_homes(member.id, closed=False)}
         if any(home.incarnation != member.info.incarnation for home in unseen.values()):
@@ -100,21 +100,18 @@ class Sweeper:
         since = max(max(known.values(), default=0) - _FINISH_SLACK_MS, 0)
         ended = pb.GetApplicationsRequestProto(application_states=states.FINAL, finish_begin=since)
         self._ended[member] = await self._take_in(member, ended, unseen, known)
-        missing = list(unseen.values())
-        for start in range(0, len(missing), _PAGE):
-            await asyncio.gather(*(self._ask_about(member, home) for home in missing[start : start + _PAGE]))
+        async for missing in in_turns(unseen.values()):
+            await asyncio.gather(*(self._ask_about(member, home) for home in missing))
 
     async def _take_in(
         self, member: Member, request: pb.GetApplicationsRequestProto, unseen: dict[str, Home], known: dict[str, int]
     ) -> dict[str, int]:
         """Records one list, and gives the finish times of the ended applications in it."""
-        caller = self._federation.router_caller
-        answer = await ask_one(member, "getApplications", caller, request.SerializeToString(), self._deadline())
-        items = pb.EncodedList.FromString(answer).items
+        answer = await self._federation.ask(member, "getApplications", request, _CALL_SECONDS)
         ended = {}
-        for start in range(0, len(items), _PAGE):
+        async for items in in_turns(pb.EncodedList.FromString(answer).items):
             writes = []
-            for item in items[start : start + _PAGE]:
+            for item in items:
                 report = pb.ApplicationReportProto.FromString(item)
                 home_id, summary = ids.application_text(report.applicationId), summaries.of_report(report)
                 home = unseen.pop(home_id, None)
@@ -122,7 +119,7 @@ class Sweeper:
                     ended[home_id] = summary.finish_ms
                 if (home is None and home_id not in known) or (home is not None and home.summary != summary):
                     writes.append(self._record(member, home_id, home, summary))
-            await asyncio.gather(*writes, asyncio.sleep(0))
+            await asyncio.gather(*writes)
         return ended
 
     async def _record(self, member: Member, home_id: str, home: Home | None, summary: Summary) -> None:

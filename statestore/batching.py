@@ -1,8 +1,9 @@
-"""Group commit: what arrives while one operation is under way shares the next."""
+"""Work in batches: operations that share a commit, and long lists that let other calls through."""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
+from itertools import islice
 from typing import Generic, TypeVar
 
 from statestore.backend import StoreUnavailable
@@ -11,6 +12,16 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_BATCH = 500
+_ITEMS_PER_TURN = 500
+
+
+async def in_turns(items: Iterable[Item]) -> AsyncIterator[list[Item]]:
+    """A few hundred at a time. Other calls get a turn of the event loop in between."""
+    remaining = iter(items)
+    while some := list(islice(remaining, _ITEMS_PER_TURN)):
+        yield some
+        if len(some) == _ITEMS_PER_TURN:
+            await asyncio.sleep(0)
 
 
 class Batcher(Generic[Item, Result]):

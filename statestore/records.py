@@ -73,7 +73,7 @@ class Phase(IntEnum):
 
     @property
     def is_closed(self) -> bool:
-        return self >= Phase.ABSENT
+        return self not in (Phase.CLAIMED, Phase.LIVE)
 
     @property
     def was_accepted(self) -> bool:

@@ -12,15 +12,13 @@ import msgspec
 
 from statestore.backend import MEMBER_KIND, PULSE_KIND, Backend, Document, EncodedHome, EncodedSwap, Premise, StoreError
 from statestore.backend import ONLY as ONLY
-from statestore.batching import Batcher
+from statestore.batching import Batcher, in_turns
 from statestore.outages import Breaker
 from statestore.records import Drill, Home, IssuedIds, PolicyVersion, Pulse, SubClusterInfo
 
 Record = TypeVar("Record")
 
 _MAX_ID_LENGTH = 64
-# Other calls get a turn after this many homes have been decoded.
-_TURN = 1000
 _decode_home = msgspec.json.Decoder(Home).decode
 
 
@@ -139,11 +137,7 @@ class StateStore:
     ) -> list[Home]:
         """A member's open or closed homes, last written first."""
         bodies = await self._call(self.backend.list_homes, sub_cluster, closed, limit, before_ms)
-        homes: list[Home] = []
-        for start in range(0, len(bodies), _TURN):
-            homes += map(_decode_home, bodies[start : start + _TURN])
-            await asyncio.sleep(0)
-        return homes
+        return [home async for some in in_turns(bodies) for home in map(_decode_home, some)]
 
     async def scan_homes(self) -> AsyncIterator[list[Home]]:
         async for page in self.backend.scan_homes():

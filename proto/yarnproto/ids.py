@@ -34,6 +34,10 @@ def parse_reservation(text: str) -> pb.ReservationIdProto:
     return pb.ReservationIdProto(cluster_timestamp=int(match[1]), id=int(match[2]))
 
 
+def as_text(proto: pb.ApplicationIdProto | pb.ReservationIdProto) -> str:
+    return application_text(proto) if isinstance(proto, pb.ApplicationIdProto) else reservation_text(proto)
+
+
 def application_of_container(text: str) -> str:
     """Raises ValueError unless `text` is a container id."""
     match = re.fullmatch(r"container_(?:e[0-9]+_)?([0-9]+_[0-9]+)_[0-9]+_[0-9]+", text)

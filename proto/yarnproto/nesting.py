@@ -14,10 +14,10 @@ _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _LONG_DOTTED_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MOST_LEVELS}}}")
 
 
-def refuse_deep_nesting(tree: object) -> None:
+def refuse_deep_nesting(tree: object, most_levels: int = _MOST_LEVELS) -> None:
     """Of dictionaries and lists. Raises ValueError."""
     level = [tree]
-    for _ in range(_MOST_LEVELS):
+    for _ in range(most_levels):
         groups = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         if not (level := [item for group in groups for item in group]):
             return

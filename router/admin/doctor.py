@@ -11,7 +11,6 @@ from router.core.context import Core
 from router.core.federation import Federation
 from router.core.members.fanout import ask_one
 from router.core.members.state import Member
-from router.core.members.views import view_of
 from router.drills import failover
 from router.membership import identity
 from router.upstream.http import HttpClient
@@ -167,9 +166,9 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
 
 
 async def _view_rights(federation: Federation, member: Member) -> Finding:
-    caller, deadline = federation.router_caller, federation.now() + _CALL_SECONDS
+    caller = federation.router_caller
     with suppress(Unavailable, HadoopError):
-        answer = await ask_one(member, "getQueueUserAcls", caller, b"", deadline)
+        answer = await federation.ask(member, "getQueueUserAcls", None, _CALL_SECONDS)
         rights = pb.GetQueueUserAclsInfoResponseProto.FromString(answer).queueUserAcls
         if any(each.queueName == "root" and pb.QACL_ADMINISTER_QUEUE in each.userAcls for each in rights):
             return _ok(member.id, f"{caller.short_name} may see all its applications.")
@@ -185,7 +184,7 @@ def _federation(federation: Federation) -> Iterator[Finding]:
     try:
         if federation.policy.problem or federation.policy.rules is None:
             raise parsing.PolicyError(federation.policy.problem)
-        parsing.check(federation.policy.rules, [view_of(member) for member in federation.members])
+        parsing.check(federation.policy.rules, federation.views)
         yield _ok("policy", f"Version {federation.policy.version} fits the members.")
     except parsing.PolicyError as error:
         yield _warning("policy", str(error), "Correct it with `policy show` and `policy apply`.")

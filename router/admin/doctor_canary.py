@@ -19,7 +19,7 @@ from yarnproto.pb import admin_pb2 as api
 _REACH = 'while [ $# -gt 0 ]; do timeout 5 bash -c \': < "/dev/tcp/$0/$1"\' "$1" "$2" && exit 0; shift 2; done; exit 42'
 
 
-async def start_canary(core: Core, call: Call) -> api.HomeQuery:
+async def start_canary(core: Core, call: Call[api.CanaryRequest]) -> api.HomeQuery:
     """A real container, which ends with status 0 if it can reach its scheduler as a master must."""
     member = await named(core.federation, call, call.message.sub_cluster)
     if not member.scheduler_addresses:
@@ -29,21 +29,21 @@ async def start_canary(core: Core, call: Call) -> api.HomeQuery:
     context.MergeFrom(
         canaries.canary("yarn-router-doctor", call.message.queue or "default", canaries.SPARE_LIFE_SECONDS)
     )
-    call.key = await hold(call, core.federation.random, partial(canaries.enrol, core, member, context))
+    call.is_about(await hold(call, partial(canaries.enrol, core, member, context)))
     try:
-        await hold(call, core.federation.random, partial(canaries.submit_to, core.federation, member, context))
+        await hold(call, partial(canaries.submit_to, core.federation, member, context))
     finally:
-        call.in_doubt = True  # After a "try later" the caller would start another.
+        call.may_have_run()  # After a "try later" the caller would start another.
     return api.HomeQuery(id=call.key)
 
 
-async def check_canary(core: Core, call: Call) -> api.Diagnosis.Finding:
+async def check_canary(core: Core, call: Call[api.HomeQuery]) -> api.Diagnosis.Finding:
     federation, home = core.federation, await core.homes.get(ids.canonical(call.message.id))
     if home is None or home.summary.user != federation.router_caller.short_name:
         raise refused(f"{call.message.id} is no canary.")
     member, inquiry = await federation.home_of(home), application_inquiry(home.id)
     ask = partial(ask_one, member, inquiry.method, federation.router_caller, inquiry.request, call.deadline)
-    answer = await hold(call, federation.random, ask)
+    answer = await hold(call, ask)
     report = pb.GetApplicationReportResponseProto.FromString(answer).application_report
     # It is no real master, so an RM calls it failed whatever its status.
     if report.yarn_application_state == pb.FINISHED or "exitCode: 0" in report.diagnostics:

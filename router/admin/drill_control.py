@@ -66,7 +66,7 @@ def describe(drill: Drill) -> api.Drill:
     return described
 
 
-async def start_drill(core: Core, call: Call) -> api.Drill:
+async def start_drill(core: Core, call: Call[api.DrillRequest]) -> api.Drill:
     federation, request, store = core.federation, call.message, core.federation.store
     plan = _plan(request.plan)
     member, last = await named(federation, call, plan.sub_cluster), await store.get(DRILL, ONLY)
@@ -94,7 +94,7 @@ async def start_drill(core: Core, call: Call) -> api.Drill:
     await store.update(DRILL, ONLY, follow)
     await store.remove(DRILL_HISTORY, str(drill.number - _REPORTS_KEPT))
     await federation.refresh()
-    call.key = f"drill {drill.number}: {plan.kind}"
+    call.audit_as(f"drill {drill.number}: {plan.kind}")
     return described
 
 
@@ -107,7 +107,7 @@ async def _numbered(core: Core, number: int) -> Drill:
     return drill
 
 
-async def get_drill(core: Core, call: Call) -> api.Drill:
+async def get_drill(core: Core, call: Call[api.DrillQuery]) -> api.Drill:
     return describe(await _numbered(core, call.message.number))
 
 
@@ -117,9 +117,10 @@ async def list_drills(core: Core, call: Call) -> api.Drills:
     return api.Drills(drills=[describe(drills[number]) for number in sorted(drills, reverse=True)])
 
 
-async def _interrupt(core: Core, call: Call, problem: str, caller_is_done: bool) -> api.Drill:
+async def _interrupt(core: Core, call: Call[api.DrillQuery], problem: str, caller_is_done: bool) -> api.Drill:
     store, drill = core.federation.store, await _numbered(core, call.message.number)
-    call.key, call.member_id = f"drill {drill.number}", drill.plan.sub_cluster
+    call.audit_as(f"drill {drill.number}")
+    call.goes_to(drill.plan.sub_cluster)
 
     def change(drill: Drill) -> Drill:
         drill = replace(drill, problem=drill.problem or problem, caller_is_done=drill.caller_is_done or caller_is_done)
@@ -132,10 +133,10 @@ async def _interrupt(core: Core, call: Call, problem: str, caller_is_done: bool)
     raise refused(f"Drill {drill.number} has already ended.")
 
 
-async def abort_drill(core: Core, call: Call) -> api.Drill:
+async def abort_drill(core: Core, call: Call[api.DrillQuery]) -> api.Drill:
     problem = text(f"aborted by {call.caller.user}: {call.message.reason}".removesuffix(": "))
     return await _interrupt(core, call, problem, caller_is_done=False)
 
 
-async def note_failback(core: Core, call: Call) -> api.Drill:
+async def note_failback(core: Core, call: Call[api.DrillQuery]) -> api.Drill:
     return await _interrupt(core, call, text(call.message.reason), caller_is_done=True)

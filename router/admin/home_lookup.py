@@ -36,7 +36,7 @@ def describe_home(home: Home) -> api.Home:
     )
 
 
-async def get_home(core: Core, call: Call) -> api.Home:
+async def get_home(core: Core, call: Call[api.HomeQuery]) -> api.Home:
     home_id = ids.canonical(call.message.id)
     home = await core.homes.get(home_id)
     if home is None:
@@ -46,7 +46,7 @@ async def get_home(core: Core, call: Call) -> api.Home:
     return describe_home(home)
 
 
-async def list_homes(core: Core, call: Call) -> api.Homes:
+async def list_homes(core: Core, call: Call[api.HomesQuery]) -> api.Homes:
     query = call.message
     member = await named(core.federation, call, query.sub_cluster, even_removed=True)
     limit = min(query.limit or 1000, _MOST_LISTED)

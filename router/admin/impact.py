@@ -9,7 +9,6 @@ from policies.rules import FALLBACK, Rule, RuleSet
 from router.admin.refusals import refused
 from router.core.federation import Federation
 from router.core.members.state import Member
-from router.core.members.views import view_of
 from statestore.records import Intent, SubClusterInfo
 from yarnproto.pb import admin_pb2 as api
 
@@ -19,10 +18,10 @@ _NAMES_SHOWN = 10
 def impact_of(federation: Federation, member: Member, changed: SubClusterInfo) -> api.Impact:
     """Other members count only while they take jobs, and this one whenever it is meant to."""
     rules = federation.policy.rules or RuleSet()
-    others = [view_of(each) for each in federation.members if each is not member and each.obstacle is None]
+    others = [each.view for each in federation.members if each is not member and each.obstacle is None]
 
     def available(info: SubClusterInfo) -> list[MemberView]:
-        return [*others, view_of(member)._replace(labels=info.labels)] if info.intent == Intent.ACTIVE else others
+        return [*others, member.view._replace(labels=info.labels)] if info.intent == Intent.ACTIVE else others
 
     before, after = available(member.info), available(changed)
 

@@ -30,7 +30,7 @@ _ROOT = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
 _UNFINISHED = pb.GetApplicationsRequestProto(application_states=states.UNFINISHED).SerializeToString()
 
 
-async def set_intent(core: Core, call: Call) -> api.MemberChanged:
+async def set_intent(sweeper: Sweeper, core: Core, call: Call[api.IntentChange]) -> api.MemberChanged:
     federation, request = core.federation, call.message
     if request.intent not in list(Intent):
         raise ValueError(f"{request.intent!r} is not one of {', '.join(Intent)}")
@@ -41,7 +41,7 @@ async def set_intent(core: Core, call: Call) -> api.MemberChanged:
         if not request.force:
             refuse_stranding(changed.stranded)
         if intent == Intent.REMOVED:
-            changed.declared_failed = await _remove(core, call, member)
+            changed.declared_failed = await _remove(sweeper, core, call, member)
         else:
             await record_intent(federation, call, member, intent)
     changed.sub_cluster.CopyFrom(describe(member))
@@ -58,7 +58,7 @@ async def record_intent(federation: Federation, call: Call, member: Member, inte
     await revise(federation, call, member, intent.value, change)
 
 
-async def _remove(core: Core, call: Call, member: Member) -> int:
+async def _remove(sweeper: Sweeper, core: Core, call: Call[api.IntentChange], member: Member) -> int:
     """Gives the number of applications that it declared failed."""
     federation, stopped = core.federation, ""
     if call.message.confirm_stopped:
@@ -72,7 +72,7 @@ async def _remove(core: Core, call: Call, member: Member) -> int:
             await record_intent(federation, call, member, Intent.CORDONED)
         seen = member.info
         if not member.is_removed:
-            await _refuse_unless_empty(core, call, member)
+            await _refuse_unless_empty(sweeper, core, call, member)
 
     def remove(info: SubClusterInfo) -> SubClusterInfo:
         if info.changes != seen.changes:
@@ -83,10 +83,10 @@ async def _remove(core: Core, call: Call, member: Member) -> int:
     return await core.homes.declare_all_failed(member)
 
 
-async def _refuse_unless_empty(core: Core, call: Call, member: Member) -> None:
+async def _refuse_unless_empty(sweeper: Sweeper, core: Core, call: Call, member: Member) -> None:
     stays = f"It is now {member.info.intent}, and takes no new jobs until `subcluster uncordon {member.id}`."
     try:
-        work = await _work(core, call, member)
+        work = await _work(sweeper, core, call, member)
     except HadoopError as error:
         raise HadoopError(error.class_name, f"{error.message}. {stays}") from None
     if work.total:
@@ -105,12 +105,12 @@ async def _refuse_if_answering(federation: Federation, member: Member) -> None:
         raise refused(f"An RM of {member.id} still answers at {found[-1]}. Drain it, or stop it first.")
 
 
-async def _work(core: Core, call: Call, member: Member) -> api.Homes:
+async def _work(sweeper: Sweeper, core: Core, call: Call, member: Member) -> api.Homes:
     """Open claims and reservations, and whatever the RM itself lists, wherever that has its home."""
     federation = core.federation
     try:
         async with asyncio.timeout_at(call.deadline - _ANSWERING_SECONDS):
-            await Sweeper(core).sweep_member(member)
+            await sweeper.sweep_member(member)
             # A submit in flight has a record before the RM lists it, so the records are read first.
             homes = await federation.store.list_homes(member.id, closed=False)
             listed = await ask_one(member, "getApplications", federation.router_caller, _UNFINISHED, call.deadline)
@@ -138,5 +138,5 @@ async def _work(core: Core, call: Call, member: Member) -> api.Homes:
     return api.Homes(homes=sorted(work.values(), key=lambda home: home.start_ms)[:_MOST_LISTED], total=total)
 
 
-async def list_work(core: Core, call: Call) -> api.Homes:
-    return await _work(core, call, await named(core.federation, call, call.message.id))
+async def list_work(sweeper: Sweeper, core: Core, call: Call[api.MemberQuery]) -> api.Homes:
+    return await _work(sweeper, core, call, await named(core.federation, call, call.message.id))

@@ -1,12 +1,11 @@
 """The method tables of the admin service and of Hadoop's admin protocol."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 
 from router.admin import (
     doctor,
@@ -19,89 +18,97 @@ from router.admin import (
     routeradmin,
     sub_clusters,
 )
-from router.admin.refusals import invalid
-from router.core.calls import Call, Method, Route
-from router.core.context import Core
+from router.core.calls import Call, Method, Request, Route, method_table
+from router.core.context import Core, checked
+from router.sweep import Sweeper
 from router.upstream.http import HttpClient
-from yarnproto.pb import admin_pb2, rm_admin_pb2
+from yarnproto.pb import admin_pb2 as api
+from yarnproto.pb import rm_admin_pb2 as hadoop
+from yarnproto.services import ADMIN_SERVICE
 
 if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
 
-AdminHandler = Callable[[Core, Call], Awaitable[Message]]
-
-# The start of the names of the methods that change nothing.
-_READS = ("get", "list", "check", "explain", "replay", "diagnose")
-# Its owner may ask for an application's home.
-_OPEN_TO_ALL = ("getHome",)
+_Handler = Callable[[Core, Call[Request]], Awaitable[Message]]
 
 
-def _table(service: ServiceDescriptor, handlers: dict[str, AdminHandler]) -> dict[str, Method]:
-    async def encoded(handler: AdminHandler, core: Core, call: Call) -> bytes:
-        try:
-            return (await handler(core, call)).SerializeToString()
-        except ValueError as error:  # from the checks of names, ids and addresses
-            raise invalid(str(error)) from None
+def _read(request_type: type[Request], handler: _Handler[Request]) -> Method:
+    @checked
+    async def encoded(core: Core, call: Call[Request]) -> bytes:
+        return (await handler(core, call)).SerializeToString()
 
-    return {
-        each.name: Method(
-            each.name,
-            GetMessageClass(each.input_type),
-            GetMessageClass(each.output_type),
-            Route.LOCAL,
-            partial(encoded, handlers[each.name]),
-            key=None,
-            changes_state=not each.name.startswith(_READS),
-            safe_to_resend=each.name.startswith(_READS),
-            for_administrators=each.name not in _OPEN_TO_ALL,
-        )
-        for each in service.methods
-    }
-
-
-def admin_methods(web: HttpClient, kerberos: "Kerberos | None") -> dict[str, Method]:
-    return _table(
-        admin_pb2.DESCRIPTOR.services_by_name["Admin"],
-        {
-            "getPolicy": policy_versions.get_policy,
-            "listPolicies": policy_versions.list_policies,
-            "applyPolicy": policy_versions.apply_policy,
-            "explainPlacement": policy_versions.explain_placement,
-            "replayPolicy": policy_versions.replay_policy,
-            "getHome": home_lookup.get_home,
-            "listHomes": home_lookup.list_homes,
-            "addSubCluster": sub_clusters.add_sub_cluster,
-            "updateSubCluster": sub_clusters.update_sub_cluster,
-            "getSubCluster": sub_clusters.get_sub_cluster,
-            "listSubClusters": sub_clusters.list_sub_clusters,
-            "registerSubCluster": sub_clusters.register_sub_cluster,
-            "subClusterHeartbeat": sub_clusters.heartbeat,
-            "deregisterSubCluster": sub_clusters.deregister_sub_cluster,
-            "setIntent": intents.set_intent,
-            "listWork": intents.list_work,
-            "startDrill": drill_control.start_drill,
-            "abortDrill": drill_control.abort_drill,
-            "noteFailback": drill_control.note_failback,
-            "getDrill": drill_control.get_drill,
-            "listDrills": drill_control.list_drills,
-            "diagnose": partial(doctor.diagnose, web, kerberos),
-            "startCanary": doctor_canary.start_canary,
-            "checkCanary": doctor_canary.check_canary,
-        },
+    return Method(
+        route=Route.LOCAL, handler=encoded, request_type=request_type, changes_state=False, for_administrators=True
     )
 
 
-_HADOOPS = rm_admin_pb2.DESCRIPTOR.services_by_name["ResourceManagerAdministrationProtocolService"]
-HADOOP_ADMIN_METHODS = _table(
-    _HADOOPS,
-    {
-        **dict.fromkeys(_HADOOPS.methods_by_name, rmadmin.forward),
-        "getFederationSubClusters": routeradmin.list_sub_clusters,
-        "deregisterSubCluster": routeradmin.deregister_sub_cluster,
-        "saveFederationQueuePolicy": routeradmin.save_policy,
-        "batchSaveFederationQueuePolicies": routeradmin.save_policies,
-        "listFederationQueuePolicies": routeradmin.list_policies,
-        "deleteFederationPoliciesByQueues": routeradmin.delete_policies,
-        "deleteFederationApplication": routeradmin.delete_application,
-    },
+def _change(request_type: type[Request], handler: _Handler[Request]) -> Method:
+    return replace(_read(request_type, handler), changes_state=True)
+
+
+def admin_methods(web: HttpClient, kerberos: "Kerberos | None", sweeper: Sweeper) -> dict[str, Method]:
+    rows = {
+        "getPolicy": _read(api.PolicyQuery, policy_versions.get_policy),
+        "listPolicies": _read(Message, policy_versions.list_policies),
+        "applyPolicy": _change(api.PolicyChange, policy_versions.apply_policy),
+        "explainPlacement": _read(api.PlacementQuery, policy_versions.explain_placement),
+        "replayPolicy": _read(api.ReplayQuery, policy_versions.replay_policy),
+        # Its owner may ask for an application's home.
+        "getHome": replace(_read(api.HomeQuery, home_lookup.get_home), for_administrators=False),
+        "listHomes": _read(api.HomesQuery, home_lookup.list_homes),
+        "addSubCluster": _change(api.Joining, sub_clusters.add_sub_cluster),
+        "updateSubCluster": _change(api.MemberChange, sub_clusters.update_sub_cluster),
+        "setIntent": _change(api.IntentChange, partial(intents.set_intent, sweeper)),
+        "listWork": _read(api.MemberQuery, partial(intents.list_work, sweeper)),
+        "getSubCluster": _read(api.MemberQuery, sub_clusters.get_sub_cluster),
+        "listSubClusters": _read(api.MembersQuery, sub_clusters.list_sub_clusters),
+        "registerSubCluster": _change(api.Joining, sub_clusters.register_sub_cluster),
+        "subClusterHeartbeat": _change(api.Heartbeat, sub_clusters.heartbeat),
+        "deregisterSubCluster": _change(api.Heartbeat, sub_clusters.deregister_sub_cluster),
+        "startDrill": _change(api.DrillRequest, drill_control.start_drill),
+        "abortDrill": _change(api.DrillQuery, drill_control.abort_drill),
+        "noteFailback": _change(api.DrillQuery, drill_control.note_failback),
+        "getDrill": _read(api.DrillQuery, drill_control.get_drill),
+        "listDrills": _read(Message, drill_control.list_drills),
+        "diagnose": _read(Message, partial(doctor.diagnose, web, kerberos)),
+        "startCanary": _change(api.CanaryRequest, doctor_canary.start_canary),
+        "checkCanary": _read(api.HomeQuery, doctor_canary.check_canary),
+    }
+    return method_table(ADMIN_SERVICE, rows)
+
+
+# For the calls that remove or replace something. Any other asks, adds, or has each RM read its own files again.
+_to_named = partial(rmadmin.forward, must_choose=True)
+_HADOOP_ROWS = {
+    "refreshQueues": _change(Message, rmadmin.forward),
+    "refreshNodes": _change(Message, rmadmin.forward),
+    "refreshNodesResources": _change(Message, rmadmin.forward),
+    "refreshSuperUserGroupsConfiguration": _change(Message, rmadmin.forward),
+    "refreshUserToGroupsMappings": _change(Message, rmadmin.forward),
+    "refreshAdminAcls": _change(Message, rmadmin.forward),
+    "refreshServiceAcls": _change(Message, rmadmin.forward),
+    "refreshClusterMaxPriority": _change(Message, rmadmin.forward),
+    "checkForDecommissioningNodes": _read(Message, rmadmin.forward),
+    "getGroupsForUser": _read(Message, rmadmin.forward),
+    "addToClusterNodeLabels": _change(Message, rmadmin.forward),
+    "removeFromClusterNodeLabels": _change(Message, _to_named),
+    "replaceLabelsOnNodes": _change(Message, _to_named),
+    "updateNodeResource": _change(Message, _to_named),
+    "mapAttributesToNodes": _change(Message, _to_named),
+    "getFederationSubClusters": _read(Message, routeradmin.list_sub_clusters),
+    "deregisterSubCluster": _change(hadoop.DeregisterSubClusterRequestProto, routeradmin.deregister_sub_cluster),
+    "saveFederationQueuePolicy": _change(hadoop.SaveFederationQueuePolicyRequestProto, routeradmin.save_policy),
+    "batchSaveFederationQueuePolicies": _change(
+        hadoop.BatchSaveFederationQueuePoliciesRequestProto, routeradmin.save_policies
+    ),
+    "listFederationQueuePolicies": _read(hadoop.QueryFederationQueuePoliciesRequestProto, routeradmin.list_policies),
+    "deleteFederationPoliciesByQueues": _change(
+        hadoop.DeleteFederationQueuePoliciesRequestProto, routeradmin.delete_policies
+    ),
+    "deleteFederationApplication": _change(
+        hadoop.DeleteFederationApplicationRequestProto, routeradmin.delete_application
+    ),
+}
+HADOOP_ADMIN_METHODS = method_table(
+    hadoop.DESCRIPTOR.services_by_name["ResourceManagerAdministrationProtocolService"], _HADOOP_ROWS
 )

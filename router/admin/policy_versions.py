@@ -15,7 +15,6 @@ from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.placement import placement_of
 from router.core.homes.submit import application_job
-from router.core.members.views import view_of
 from statestore.records import PolicyVersion
 from statestore.store import ONLY, POLICY, POLICY_HISTORY
 from yarnproto.pb import admin_pb2 as api
@@ -34,7 +33,7 @@ def _describe(stored: PolicyVersion, with_text: bool = True) -> api.PolicyVersio
     return api.PolicyVersion(version=version, text=text * with_text, author=author, time_ms=time_ms, comment=comment)
 
 
-async def get_policy(core: Core, call: Call) -> api.PolicyVersion:
+async def get_policy(core: Core, call: Call[api.PolicyQuery]) -> api.PolicyVersion:
     newest = await current(core.federation)
     if call.message.version in (0, newest.version):
         return _describe(newest)
@@ -51,7 +50,7 @@ async def list_policies(core: Core, call: Call) -> api.PolicyHistory:
 
 async def _checked(federation: Federation, text: str) -> RuleSet:
     await federation.refresh()
-    views = [view_of(member) for member in federation.members]
+    views = federation.views
 
     def compile_and_check() -> RuleSet:
         rules = parsing.parse(text, federation.policy.catalog)
@@ -64,14 +63,14 @@ async def _checked(federation: Federation, text: str) -> RuleSet:
         raise invalid(str(error)) from None
 
 
-async def apply_policy(core: Core, call: Call) -> api.PolicyChanged:
+async def apply_policy(core: Core, call: Call[api.PolicyChange]) -> api.PolicyChanged:
     return await apply(core.federation, call, call.message)
 
 
 async def apply(federation: Federation, call: Call, change: api.PolicyChange) -> api.PolicyChanged:
     changed = await apply_as(federation, call.caller.user, change)
     if changed.new_version != changed.old_version:
-        call.key = f"policy version {changed.new_version}"
+        call.audit_as(f"policy version {changed.new_version}")
     return changed
 
 
@@ -103,14 +102,14 @@ async def apply_as(federation: Federation, author: str, change: api.PolicyChange
 
 
 def _dry_run(federation: Federation, rules: RuleSet, job: Job, version: int) -> api.Placement:
-    decision = decide(rules, job, [view_of(member) for member in federation.members], federation.random)
+    decision = decide(rules, job, federation.views, federation.random)
     described = describe_placement(next(iter(decision.scores), ""), placement_of(job, decision, version))
     if decision.verdict != Verdict.PLACE:
         described.reason = f"{'held' if decision.verdict == Verdict.WAIT else 'refused'} ({decision.explanation()})"
     return described
 
 
-async def explain_placement(core: Core, call: Call) -> api.Placement:
+async def explain_placement(core: Core, call: Call[api.PlacementQuery]) -> api.Placement:
     federation, query = core.federation, call.message
     user = Caller(query.user or call.caller.user).short_name
     job = application_job(query.submission, summaries.of_submission(query.submission, user, 0))
@@ -121,7 +120,7 @@ async def explain_placement(core: Core, call: Call) -> api.Placement:
     return _dry_run(federation, federation.policy.rules, job, federation.policy.version)
 
 
-async def replay_policy(core: Core, call: Call) -> api.Replay:
+async def replay_policy(core: Core, call: Call[api.ReplayQuery]) -> api.Replay:
     """Each job is judged alone, against the members as they are now."""
     federation, limit = core.federation, min(call.message.limit or 1000, _MOST_REPLAYED)
     rules = await _checked(federation, call.message.policy_text)

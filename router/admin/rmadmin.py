@@ -15,15 +15,12 @@ from yarnproto.errors import HadoopError
 from yarnproto.pb import rm_admin_pb2
 from yarnproto.rpc.framing import ADMIN_PROTOCOL
 
-# These remove or replace something. Any other call asks, adds, or has each RM read its own files again.
-_NEEDS_A_NAME = ("removeFromClusterNodeLabels", "replaceLabelsOnNodes", "updateNodeResource", "mapAttributesToNodes")
 
-
-async def _addressed(federation: Federation, call: Call) -> list[Member]:
+async def _addressed(federation: Federation, call: Call, must_choose: bool) -> list[Member]:
     if wanted := getattr(call.message, "sub_cluster_id", ""):
         await federation.refresh()
         return federation.members if federation.means_all(wanted) else [await named(federation, call, wanted)]
-    if len(federation.members) > 1 and call.method.name in _NEEDS_A_NAME:
+    if len(federation.members) > 1 and must_choose:
         raise refused(
             "Nothing was changed, because the call names no sub-cluster. "
             f"Give -subClusterId ID, or -subClusterId '{federation.word_for_all}' for every one. "
@@ -34,9 +31,9 @@ async def _addressed(federation: Federation, call: Call) -> list[Member]:
     return federation.members
 
 
-async def forward(core: Core, call: Call) -> Message:
+async def forward(core: Core, call: Call, must_choose: bool = False) -> Message:
     federation = core.federation
-    members = await _addressed(federation, call)
+    members = await _addressed(federation, call, must_choose)
     outcomes = await asyncio.gather(*(_ask_active(federation, call, member) for member in members))
     failures = {member.id: each for member, each in zip(members, outcomes, strict=True) if not isinstance(each, bytes)}
     if len(members) == 1 and isinstance(outcomes[0], HadoopError):

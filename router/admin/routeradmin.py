@@ -45,7 +45,9 @@ async def list_sub_clusters(core: Core, call: Call) -> hadoop.GetSubClustersResp
     return response
 
 
-async def deregister_sub_cluster(core: Core, call: Call) -> hadoop.DeregisterSubClusterResponseProto:
+async def deregister_sub_cluster(
+    core: Core, call: Call[hadoop.DeregisterSubClusterRequestProto]
+) -> hadoop.DeregisterSubClusterResponseProto:
     """As in Hadoop, it touches only members that have gone quiet."""
     federation, wanted = core.federation, call.message.subClusterId
     response = hadoop.DeregisterSubClusterResponseProto()
@@ -85,24 +87,32 @@ async def _change(core: Core, call: Call, save: Sequence[QueuePolicy], delete: S
     return f"Policy version {changed.new_version} is in force{'' if changed.diff else ', unchanged'}."
 
 
-async def save_policy(core: Core, call: Call) -> hadoop.SaveFederationQueuePolicyResponseProto:
+async def save_policy(
+    core: Core, call: Call[hadoop.SaveFederationQueuePolicyRequestProto]
+) -> hadoop.SaveFederationQueuePolicyResponseProto:
     request = call.message
     saved = _queue_policy(request.queue, request.federationQueueWeight.routerWeight, request.policyManagerClassName)
     return hadoop.SaveFederationQueuePolicyResponseProto(message=await _change(core, call, [saved]))
 
 
-async def save_policies(core: Core, call: Call) -> hadoop.BatchSaveFederationQueuePoliciesResponseProto:
+async def save_policies(
+    core: Core, call: Call[hadoop.BatchSaveFederationQueuePoliciesRequestProto]
+) -> hadoop.BatchSaveFederationQueuePoliciesResponseProto:
     given = call.message.federationQueueWeights
     saved = [_queue_policy(each.queue, each.routerWeight, each.policyManagerClassName) for each in given]
     return hadoop.BatchSaveFederationQueuePoliciesResponseProto(message=await _change(core, call, saved))
 
 
-async def delete_policies(core: Core, call: Call) -> hadoop.DeleteFederationQueuePoliciesResponseProto:
+async def delete_policies(
+    core: Core, call: Call[hadoop.DeleteFederationQueuePoliciesRequestProto]
+) -> hadoop.DeleteFederationQueuePoliciesResponseProto:
     message = await _change(core, call, [], call.message.queues)
     return hadoop.DeleteFederationQueuePoliciesResponseProto(message=message)
 
 
-async def list_policies(core: Core, call: Call) -> hadoop.QueryFederationQueuePoliciesResponseProto:
+async def list_policies(
+    core: Core, call: Call[hadoop.QueryFederationQueuePoliciesRequestProto]
+) -> hadoop.QueryFederationQueuePoliciesResponseProto:
     """The rules that give weights for a queue."""
     query, stored = call.message, await policy_versions.current(core.federation)
     rules = await asyncio.to_thread(parse, stored.text, core.federation.policy.catalog, is_stored=True)
@@ -125,8 +135,10 @@ async def list_policies(core: Core, call: Call) -> hadoop.QueryFederationQueuePo
     )
 
 
-async def delete_application(core: Core, call: Call) -> hadoop.DeleteFederationApplicationResponseProto:
-    call.key = ids.canonical(call.message.application.strip())
+async def delete_application(
+    core: Core, call: Call[hadoop.DeleteFederationApplicationRequestProto]
+) -> hadoop.DeleteFederationApplicationResponseProto:
+    call.is_about(ids.canonical(call.message.application.strip()))
     home = await core.homes.get(call.key)
     if home is None:
         raise refused(f"The router has no record of {call.key}.")

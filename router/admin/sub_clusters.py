@@ -63,7 +63,7 @@ async def named(federation: Federation, call: Call, member_id: str, *, even_remo
     member = federation.by_id.get(member_id)
     if member is None:
         raise refused(f"There is no sub-cluster {member_id!r}{suggestion(member_id, federation.by_id)}.")
-    call.member_id = member.id
+    call.goes_to(member.id)
     if member.is_removed and not even_removed:
         raise refused(f"Sub-cluster {member_id} was removed. Add it again to use it.")
     return member
@@ -85,7 +85,7 @@ async def revise(
 
 
 def _note(federation: Federation, call: Call, what: str) -> Change:
-    call.key = what
+    call.audit_as(what)
     return Change(federation.store.now_ms(), text(call.caller.user), what, text(getattr(call.message, "reason", "")))
 
 
@@ -131,12 +131,12 @@ async def _is_vacant(federation: Federation, member: Member) -> bool:
     return member.silence is not None and not await federation.store.list_homes(member.id, closed=False, limit=1)
 
 
-async def add_sub_cluster(core: Core, call: Call) -> api.SubCluster:
+async def add_sub_cluster(core: Core, call: Call[api.Joining]) -> api.SubCluster:
     federation, intent = core.federation, Intent.ACTIVE if call.message.activate else Intent.CORDONED
     info = registry.checked(
         replace(_given(call.message.sub_cluster), intent=intent, incarnation=federation.new_nonce())
     )
-    call.member_id = info.id
+    call.goes_to(info.id)
     taken = refused(f"Sub-cluster {info.id} is already a member. Use `subcluster update` to change it.")
     await federation.refresh()
     if former := federation.by_id.get(info.id):
@@ -151,7 +151,8 @@ async def add_sub_cluster(core: Core, call: Call) -> api.SubCluster:
             raise taken
         return registry.with_change(replace(info, changes=stored.changes if stored else ()), note)
 
-    started, call.in_doubt = federation.now(), True
+    started = federation.now()
+    call.may_have_run()
     await federation.store.update(MEMBERS, info.id, join)
     member = await named(federation, call, info.id)
     # The next command should find its queues and health known.
@@ -160,7 +161,7 @@ async def add_sub_cluster(core: Core, call: Call) -> api.SubCluster:
     return describe(member)
 
 
-async def update_sub_cluster(core: Core, call: Call) -> api.MemberChanged:
+async def update_sub_cluster(core: Core, call: Call[api.MemberChange]) -> api.MemberChanged:
     federation, request = core.federation, call.message
     member, given = await named(federation, call, request.sub_cluster.id), _given(request.sub_cluster)
     for name in request.remove_labels:
@@ -192,11 +193,11 @@ async def update_sub_cluster(core: Core, call: Call) -> api.MemberChanged:
     return api.MemberChanged(sub_cluster=describe(federation.by_id[member.id]), stranded=impact)
 
 
-async def get_sub_cluster(core: Core, call: Call) -> api.SubCluster:
+async def get_sub_cluster(core: Core, call: Call[api.MemberQuery]) -> api.SubCluster:
     return describe(await named(core.federation, call, call.message.id, even_removed=True))
 
 
-async def list_sub_clusters(core: Core, call: Call) -> api.SubClusters:
+async def list_sub_clusters(core: Core, call: Call[api.MembersQuery]) -> api.SubClusters:
     """From memory, so that it works while the store is down."""
     members = (member for _, member in sorted(core.federation.by_id.items()))
     shown = (member for member in members if call.message.with_removed or not member.is_removed)
@@ -209,7 +210,7 @@ def _state(name: str, default: SubClusterState) -> SubClusterState:
     return SubClusterState(name or default)
 
 
-async def register_sub_cluster(core: Core, call: Call) -> api.SubCluster:
+async def register_sub_cluster(core: Core, call: Call[api.Joining]) -> api.SubCluster:
     federation, described = core.federation, call.message.sub_cluster
     intent = Intent.ACTIVE if call.message.activate else Intent.CORDONED
     given = registry.checked(replace(_given(described), intent=intent, capability=described.capability))
@@ -247,7 +248,7 @@ async def register_sub_cluster(core: Core, call: Call) -> api.SubCluster:
     return describe(await named(federation, call, given.id, even_removed=True))
 
 
-async def _hear(core: Core, call: Call, default: SubClusterState) -> api.SubCluster:
+async def _hear(core: Core, call: Call[api.Heartbeat], default: SubClusterState) -> api.SubCluster:
     federation, beat = core.federation, call.message
     member, state = await named(federation, call, beat.id, even_removed=True), _state(beat.state, default)
 
@@ -261,9 +262,9 @@ async def _hear(core: Core, call: Call, default: SubClusterState) -> api.SubClus
     return describe(member)
 
 
-async def heartbeat(core: Core, call: Call) -> api.SubCluster:
+async def heartbeat(core: Core, call: Call[api.Heartbeat]) -> api.SubCluster:
     return await _hear(core, call, SubClusterState.RUNNING)
 
 
-async def deregister_sub_cluster(core: Core, call: Call) -> api.SubCluster:
+async def deregister_sub_cluster(core: Core, call: Call[api.Heartbeat]) -> api.SubCluster:
     return await _hear(core, call, SubClusterState.UNREGISTERED)

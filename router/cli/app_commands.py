@@ -1,6 +1,6 @@
 """yarn-router app ..."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -8,9 +8,8 @@ from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, DEFAULT_CONNECTION, AdminOptions, Json, Positive, RouterOptions, pairs
 from router.cli.policy_commands import show_placement
 from router.user_files import UserError
-
-if TYPE_CHECKING:
-    from yarnproto import pb
+from yarnproto import ids, pb, states
+from yarnproto.pb import admin_pb2 as api
 
 app = App("app", help="Submit, follow and kill applications.")
 
@@ -45,7 +44,6 @@ def submit(
         wait: Wait for the end, and fail unless the application succeeds.
     """
     from router.client import launch
-    from yarnproto import pb
 
     if not command:
         raise UserError("give the application master's command line after --")
@@ -95,7 +93,6 @@ def list_applications(
         tag: Only with this tag.
         limit: At most this many, in no particular order.
     """
-    from yarnproto import pb, states
 
     known = dict(pb.YarnApplicationStateProto.items())
     for wrong in (each for each in state if each.upper() not in known):
@@ -150,14 +147,12 @@ def kill(application_id: str, /, *, reason: str | None = None, connection: Route
 @app.command
 def why(application_id: str, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Show why an application went to its sub-cluster."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         show_placement(client.call("getHome", api.HomeQuery(id=application_id), api.Home).placement, json)
 
 
-def _describe(report: "pb.ApplicationReportProto") -> dict[str, Any]:
-    from yarnproto import ids, pb
+def _describe(report: pb.ApplicationReportProto) -> dict[str, Any]:
 
     return {
         "id": ids.application_text(report.applicationId),

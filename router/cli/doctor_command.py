@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Json, Seconds
+from yarnproto.pb import admin_pb2 as api
 
 if TYPE_CHECKING:
     from router.client import YarnClient
-    from yarnproto.pb import admin_pb2 as api
 
 
 def doctor(
@@ -26,7 +26,6 @@ def doctor(
         queue: The canary's queue.
         timeout: How many seconds the canary may take.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         findings = list(client.call("diagnose", api.Nothing(), api.Diagnosis).findings)
@@ -40,8 +39,7 @@ def doctor(
     return int(any(each.level == "error" for each in findings))
 
 
-def _canary(client: "YarnClient", request: "api.CanaryRequest", timeout: float) -> "api.Diagnosis.Finding":
-    from yarnproto.pb import admin_pb2 as api
+def _canary(client: "YarnClient", request: api.CanaryRequest, timeout: float) -> api.Diagnosis.Finding:
 
     query, give_up = client.call("startCanary", request, api.HomeQuery), time.monotonic() + timeout
     while (

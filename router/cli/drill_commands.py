@@ -13,10 +13,10 @@ from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Force, Json, Positive, Reason, Seconds, Yes, confirm
 from router.cli.subcluster_commands import show_impact
 from router.user_files import UserError
+from yarnproto.pb import admin_pb2 as api
 
 if TYPE_CHECKING:
     from router.client import YarnClient
-    from yarnproto.pb import admin_pb2 as api
 
 app = App("drill", help="Rehearse the loss of a member or an RM.")
 
@@ -55,7 +55,6 @@ def run(
         failback_command: Your own shell command to run when the fault ends.
         dry_run: Only show what it would strand.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     if failback_command and not command:
         raise UserError("--failback-command goes with --command")
@@ -83,9 +82,8 @@ def run(
     return 0 if drill.passed else 1
 
 
-def _follow(client: "YarnClient", number: int, command: str, failback_command: str) -> "api.Drill":
+def _follow(client: "YarnClient", number: int, command: str, failback_command: str) -> api.Drill:
     """Prints the timeline as it grows. Ctrl-C aborts the drill, and a second one stops following it."""
-    from yarnproto.pb import admin_pb2 as api
 
     shown: set[tuple[int, str]] = set()
 
@@ -119,20 +117,20 @@ def _follow(client: "YarnClient", number: int, command: str, failback_command: s
     return follow_while("preparing", "fault", "recovering")
 
 
-def _run(command: str, drill: "api.Drill") -> int:
+def _run(command: str, drill: api.Drill) -> int:
     environment = os.environ | {"DRILL_SUB_CLUSTER": drill.plan.sub_cluster}
     return subprocess.call(command, shell=True, env=environment, stdout=sys.stderr) if command else 0
 
 
-def _show_event(drill: "api.Drill", event: "api.Drill.Event") -> None:
+def _show_event(drill: api.Drill, event: api.Drill.Event) -> None:
     print(f"{(event.time_ms - drill.start_ms) / 1000:7.1f} s  {output.plain(event.text)}", flush=True)
 
 
-def _verdict(drill: "api.Drill") -> str:
+def _verdict(drill: api.Drill) -> str:
     return drill.phase if drill.phase != "done" else "passed" if drill.passed else "FAILED"
 
 
-def _show_verdict(drill: "api.Drill") -> None:
+def _show_verdict(drill: api.Drill) -> None:
     if drill.objectives:
         print()
         rows = ((each.name, each.wanted, "yes" if each.met else "NO", each.found) for each in drill.objectives)
@@ -143,7 +141,6 @@ def _show_verdict(drill: "api.Drill") -> None:
 @app.command(name="list")
 def list_drills(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """List the drills, newest first."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         drills = client.call("listDrills", api.Nothing(), api.Drills).drills
@@ -160,7 +157,6 @@ def list_drills(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN)
 @app.command
 def show(number: Positive | None = None, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Show a drill's report: by default the latest."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         drill = client.call("getDrill", api.DrillQuery(number=number or 0), api.Drill)
@@ -177,7 +173,6 @@ def show(number: Positive | None = None, /, *, json: Json = False, connection: A
 @app.command
 def abort(*, reason: Reason = "", connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """End the fault of the drill that is under way. It then fails back and cleans up."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         print(f"Drill {client.call('abortDrill', api.DrillQuery(reason=reason), api.Drill).number} is aborted.")

@@ -25,7 +25,8 @@ def import_hadoop(
         dry_run: Only show what would be imported.
     """
     from router.hadoop_store.import_report import ImportReport
-    from router.hadoop_store.source import SourceError, source_for
+    from router.hadoop_store.source import SourceError
+    from router.hadoop_store.source_urls import source_for
     from router.runtime import logs
     from router.runtime.hadoop_import import run_import
     from statestore.urls import without_password

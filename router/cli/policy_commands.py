@@ -9,10 +9,10 @@ from cyclopts import App, Parameter
 from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Json, Positive, Yes, confirm, pairs
 from router.user_files import read_text
+from yarnproto.pb import admin_pb2 as api
 
 if TYPE_CHECKING:
     from router.client import YarnClient
-    from yarnproto.pb import admin_pb2 as api
 
 app = App("policy", help="Show, change and try out the rules that place applications.")
 
@@ -24,7 +24,6 @@ def show(*, at_version: Positive | None = None, json: Json = False, connection: 
     Args:
         at_version: Print this earlier version instead.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         policy = client.call("getPolicy", api.PolicyQuery(version=at_version or 0), api.PolicyVersion)
@@ -39,7 +38,6 @@ def show(*, at_version: Positive | None = None, json: Json = False, connection: 
 @app.command
 def history(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """List the policy's versions, newest first."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         versions = client.call("listPolicies", api.Nothing(), api.PolicyHistory).versions
@@ -68,7 +66,6 @@ def apply(
         if_version: Refuse unless this version is in force.
         dry_run: Only check it and show the difference.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     text = read_text(file)
     with connection.client() as client:
@@ -78,7 +75,6 @@ def apply(
 @app.command
 def rollback(version: Positive | None = None, /, *, yes: Yes = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Apply an earlier version again, as a new one: by default the one before the present."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         present = client.call("getPolicy", api.PolicyQuery(), api.PolicyVersion).version
@@ -88,8 +84,7 @@ def rollback(version: Positive | None = None, /, *, yes: Yes = False, connection
         _apply(client, change, dry_run=False, yes=yes)
 
 
-def _apply(client: "YarnClient", change: "api.PolicyChange", dry_run: bool, yes: bool) -> None:
-    from yarnproto.pb import admin_pb2 as api
+def _apply(client: "YarnClient", change: api.PolicyChange, dry_run: bool, yes: bool) -> None:
 
     change.dry_run = True
     preview = client.call("applyPolicy", change, api.PolicyChanged)
@@ -125,7 +120,6 @@ def explain(
         file: Use this policy file in place of the policy in force.
     """
     from router.client import launch
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         job = launch(
@@ -143,7 +137,7 @@ def explain(
         show_placement(client.call("explainPlacement", query, api.Placement), json)
 
 
-def show_placement(placement: "api.Placement", json: bool) -> None:
+def show_placement(placement: api.Placement, json: bool) -> None:
     if json:
         output.as_json(output.to_dict(placement))
         return
@@ -168,7 +162,6 @@ def replay(
     Args:
         limit: How many submissions, up to 10,000.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     query = api.ReplayQuery(policy_text=read_text(file), limit=limit)
     with connection.client() as client:

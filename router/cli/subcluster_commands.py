@@ -11,10 +11,10 @@ from cyclopts import App, Parameter
 from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Force, Json, Reason, Seconds, pairs
 from router.user_files import UserError
+from yarnproto.pb import admin_pb2 as api
 
 if TYPE_CHECKING:
     from router.client import YarnClient
-    from yarnproto.pb import admin_pb2 as api
 
 app = App("subcluster", help="Add, change, drain and remove members.")
 
@@ -36,9 +36,8 @@ class Details:
     label: tuple[str, ...] = ()
     """NAME=VALUE, for rules to select by."""
 
-    def described(self, member_id: str, client: tuple[str, ...]) -> "api.SubCluster":
+    def described(self, member_id: str, client: tuple[str, ...]) -> api.SubCluster:
         from router.membership.yarn_site import RmAddresses, read_conf_dir
-        from yarnproto.pb import admin_pb2 as api
 
         def listed(given: tuple[str, ...], from_file: tuple[str, ...]) -> list[str]:
             return [address for text in given or from_file for address in text.split(",")]
@@ -73,7 +72,6 @@ def add(
         addresses: Each RM's client address, as HOST:PORT.
         activate: Give it jobs at once. Without this it joins cordoned.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         joining = api.Joining(sub_cluster=details.described(member_id, addresses), activate=activate, reason=reason)
@@ -101,7 +99,6 @@ def update(
         client_address: Each RM's client address.
         remove_label: The name of a label to take away.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         described = details.described(member_id, client_address)
@@ -122,7 +119,6 @@ def list_members(
     Args:
         with_removed: Removed ones too.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         members = client.call("listSubClusters", api.MembersQuery(with_removed=with_removed), api.SubClusters)
@@ -134,7 +130,7 @@ def list_members(
     output.table([each.upper() for each in headings], ([row[key] for key in headings] for row in rows))
 
 
-def _overview(member: "api.SubCluster") -> dict[str, object]:
+def _overview(member: api.SubCluster) -> dict[str, object]:
     health = member.health
     figures = {
         "nodes": health.nodes,
@@ -155,7 +151,6 @@ def _overview(member: "api.SubCluster") -> dict[str, object]:
 @app.command
 def show(member_id: str, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Show one member, and who changed it, when and why."""
-    from yarnproto.pb import admin_pb2 as api
 
     with connection.client() as client:
         member = client.call("getSubCluster", api.MemberQuery(id=member_id), api.SubCluster)
@@ -173,7 +168,7 @@ def show(member_id: str, /, *, json: Json = False, connection: AdminOptions = DE
         output.table(("WHEN", "WHO", "WHAT", "WHY"), rows)
 
 
-def show_impact(impact: "api.Impact") -> None:
+def show_impact(impact: api.Impact) -> None:
     for kind, names in (("rules", impact.rules), ("queues", impact.queues)):
         if names:
             output.text(f"No other member can take these {kind}: {', '.join(names)}")
@@ -182,9 +177,8 @@ def show_impact(impact: "api.Impact") -> None:
 
 
 def _change(
-    client: "YarnClient", method: str, change: "api.MemberChange | api.IntentChange", dry_run: bool
-) -> "api.MemberChanged | None":
-    from yarnproto.pb import admin_pb2 as api
+    client: "YarnClient", method: str, change: api.MemberChange | api.IntentChange, dry_run: bool
+) -> api.MemberChanged | None:
 
     change.dry_run = True
     show_impact(client.call(method, change, api.MemberChanged).stranded)
@@ -201,7 +195,6 @@ class IntentOptions:
     connection: AdminOptions = DEFAULT_ADMIN
 
     def set_intent(self, member_id: str, intent: str, confirm_stopped: bool = False) -> None:
-        from yarnproto.pb import admin_pb2 as api
 
         change = api.IntentChange(
             id=member_id, intent=intent, reason=self.reason, force=self.force, confirm_stopped=confirm_stopped
@@ -237,7 +230,6 @@ def drain(
         wait: Show what is left until nothing is.
         timeout: Wait this many seconds at most. Then list what is left, and fail.
     """
-    from yarnproto.pb import admin_pb2 as api
 
     options.set_intent(member_id, "draining")
     if options.dry_run or not (wait or timeout):

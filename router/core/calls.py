@@ -2,15 +2,20 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from time import perf_counter
+from typing import Any, Generic, NamedTuple, Protocol, cast
 
+from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from typing_extensions import TypeVar
 
 from yarnproto import pb
 from yarnproto.errors import HadoopError
+from yarnproto.services import REPEATABLE
 
 # Hadoop's name for a caller who gave none.
 ANONYMOUS = "dr.who"
@@ -84,41 +89,65 @@ class Route(Enum):
     ALL = "all"  # All members are asked, and their answers merged.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+Request = TypeVar("Request", bound=Message, default=Message, covariant=True)
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Method:
-    name: str
-    request_type: type[Message]
-    response_type: type[Message]
+    """A row of a method table. Nothing about a method is read from its name."""
+
     route: Route
     # Takes the core's parts and the call.
-    handler: Callable[[Any, "Call"], Awaitable[bytes]]
-    # The application or reservation that a request is about.
-    key: Callable[[Any], str] | None
+    handler: Callable[[Any, "Call[Any]"], Awaitable[bytes]]
+    # Such a call needs a named caller, and is audited.
     changes_state: bool
-    safe_to_resend: bool
-    for_administrators: bool = False
+    for_administrators: bool
+    name: str = ""
+    request_type: type[Message] = Message
+    response_type: type[Message] = Message
+    safe_to_resend: bool = False
+    # The application or reservation that a request is about.
+    key: Callable[[Any], str] | None = None
     # It goes to the RM's web port.
     over_http: bool = False
-    kills: bool = False
+    # It kills its application, or deletes its reservation.
+    ends_it: bool = False
     # Reads the application's state from an answer that is no RPC report.
     state_in: Callable[[bytes], int] | None = None
     # Answers from the report of an ended application, when only its record is left.
-    recall: "Callable[[Call, pb.ApplicationReportProto], bytes] | None" = None
+    recall: "Callable[[Call[Any], pb.ApplicationReportProto], bytes] | None" = None
 
 
-class Call:
-    """A front end fills in what arrived, and `reply` is called once unless the call is abandoned."""
+def method_table(service: ServiceDescriptor, rows: Mapping[str, Method]) -> dict[str, Method]:
+    """Completes each row from its line in the .proto file."""
+    table = {}
+    for each in service.methods:
+        row, request, response = rows[each.name], GetMessageClass(each.input_type), GetMessageClass(each.output_type)
+        if not issubclass(request, row.request_type):
+            raise TypeError(f"the handler of {each.name} does not take a {request.__name__}")
+        table[each.name] = replace(
+            row,
+            name=each.name,
+            request_type=request,
+            response_type=response,
+            safe_to_resend=each.full_name in REPEATABLE,
+        )
+    return table
 
+
+class Call(Generic[Request]):
+    """A front end makes it from what arrived, and `reply` is called once unless the call is abandoned."""
+
+    message: Request  # the decoded request, which a poll does without
     # Most calls leave these as they are, and setting each would cost time.
-    message: Any = None  # the decoded request, unless it is a poll's
-    key = ""
+    key = ""  # the id of the application or reservation that it is about
+    audit_target = ""  # for the audit log, if it is about anything else
     member_id = ""  # the member that it went to
     missing: tuple[str, ...] = ()  # members whose part of the answer is absent or old
     obstacle = "no answer came in time"  # what a "try later" will say
-    in_doubt = False  # sent, though not safe to resend, and not answered
-    task: "asyncio.Task[Any] | None" = None
+    in_doubt = False  # It may have taken effect, and is not safe to repeat.
     weight = 0  # against the limits on calls in flight
-    started = 0.0
+    task: "asyncio.Task[Any] | None" = None
 
     def __init__(
         self,
@@ -133,7 +162,40 @@ class Call:
         self.request = request
         self.reply = reply
         self.deadline = deadline  # by the event loop's clock
+        self.started = perf_counter()
         self.abandoned = False
+
+    def admit(self, weight: int, latest: float, key: str | None) -> None:
+        """Decodes the request, unless its `key` is known already. Raises DecodeError."""
+        self.weight = weight
+        if latest < self.deadline:
+            self.deadline = latest
+        if key is None:
+            self.message = cast(Request, self.method.request_type.FromString(self.request))
+            key = self.method.key(self.message) if self.method.key else ""
+        self.key = key
+
+    def run_in(self, task: "asyncio.Task[Any] | None") -> None:
+        self.task = task
+
+    def is_about(self, home_id: str) -> None:
+        self.key = home_id
+
+    def audit_as(self, target: str) -> None:
+        self.audit_target = target
+
+    def goes_to(self, member_id: str) -> None:
+        self.member_id = member_id
+
+    def waits_for(self, obstacle: str) -> None:
+        self.obstacle = obstacle
+
+    def lacks(self, member_ids: Iterable[str]) -> None:
+        self.missing = tuple(member_ids)
+
+    def may_have_run(self, is_possible: bool = True) -> None:
+        """A call that is not safe to repeat then ends in doubt, and not in "try later"."""
+        self.in_doubt = is_possible and not self.method.safe_to_resend
 
     def abandon(self) -> None:
         """The caller has gone."""
@@ -158,7 +220,7 @@ async def perform(
         if not answered.done():
             answered.set_result(answer)
 
-    call = Call(method, caller, request, reply, deadline)
+    call: Call = Call(method, caller, request, reply, deadline)
     service.handle(call)
     try:
         return call, await answered

@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 
-from router.core.calls import Call
+from router.core.calls import Call, Request
 from router.core.federation import Federation
 from router.core.homes.forward import Forwarder
 from router.core.homes.ledger import Ledger
 from router.core.homes.new_ids import IdIssuer
 from router.core.homes.submit import Submitter
 from router.core.tokens import Tokens
+from yarnproto import errors
+from yarnproto.errors import HadoopError
 
 
 class Core:
@@ -21,4 +23,20 @@ class Core:
         self.submitter = Submitter(federation, self.homes, self.forwarder, self.tokens.note_submitted)
 
 
-Handler = Callable[[Core, Call], Awaitable[bytes]]
+Handler = Callable[[Core, Call[Request]], Awaitable[bytes]]
+
+
+def forward(core: Core, call: Call) -> Awaitable[bytes]:
+    return core.forwarder.forward(call)
+
+
+def checked(handler: Handler[Request]) -> Handler[Request]:
+    """For a handler whose checks of names, ids and addresses raise ValueError."""
+
+    async def handle(core: Core, call: Call[Request]) -> bytes:
+        try:
+            return await handler(core, call)
+        except ValueError as error:
+            raise HadoopError(errors.ILLEGAL_ARGUMENT, str(error)) from None
+
+    return handle

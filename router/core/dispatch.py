@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from time import perf_counter
 
@@ -17,6 +18,7 @@ from router.core.homes.ledger import REPORT, Hint
 from router.core.limits import SUBMITS_PER_TOKEN, WEIGHT_SHIFT, SubmitRates, over_limit
 from router.core.members.endpoints import Endpoint
 from router.core.methods import METHODS
+from router.core.retry import STORE_IS_DOWN
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
@@ -42,8 +44,10 @@ _POLL = METHODS[REPORT]
 _POLL_BYTES = 32
 
 
-def _polled_id(request: bytes) -> str:
-    return sys.intern(ids.application_text(pb.GetApplicationReportRequestProto.FromString(request).application_id))
+def _polled_id(request: bytes) -> str | None:
+    with suppress(DecodeError):
+        return sys.intern(ids.application_text(pb.GetApplicationReportRequestProto.FromString(request).application_id))
+    return None
 
 
 class Dispatcher:
@@ -81,7 +85,7 @@ class Dispatcher:
             self._start(call, partial(method.handler, self.core, call))
             return
         # Polling outnumbers everything else, so a first attempt at a known home needs no task.
-        call.member_id = hint.member.id
+        call.goes_to(hint.member.id)
         endpoint = hint.member.web if method.over_http else hint.member.active
         done = partial(self._hinted_outcome, call, hint, endpoint)
         endpoint.send(method.name, call.caller, call.request, call.deadline, done)
@@ -95,10 +99,7 @@ class Dispatcher:
             self._start(call, partial(self.core.forwarder.forward, call, outcome))
 
     def _admit(self, call: Call) -> None:
-        method, user = call.method, call.caller.user
-        call.started = perf_counter()
-        if (latest := self._now() + self._hold_seconds) < call.deadline:
-            call.deadline = latest
+        method, user, size = call.method, call.caller.user, len(call.request)
         if method.for_administrators:
             if not self.federation.access.is_administrator(call.caller):
                 raise HadoopError(errors.ACCESS_CONTROL, _NOT_AN_ADMINISTRATOR)
@@ -107,19 +108,16 @@ class Dispatcher:
                 raise HadoopError(errors.ACCESS_CONTROL, f"{method.name} needs a named caller.")
         elif method.changes_state and method.route is not Route.HOME:
             self._admit_submit(call)
-        own, weight = self._in_flight_by_user.get(user, 0), 1 + (len(call.request) >> WEIGHT_SHIFT)
+        own, weight = self._in_flight_by_user.get(user, 0), 1 + (size >> WEIGHT_SHIFT)
         if own >= self._limits.calls_per_user:
             raise over_limit("you have too many calls in flight", "calls_per_user")
         if self._in_flight >= self._limits.calls and not method.for_administrators:
             raise over_limit("too many calls are in flight", "calls")
-        call.weight, self._in_flight_by_user[user] = weight, own + weight
+        self._in_flight_by_user[user] = own + weight
         self._in_flight += weight
+        key = self._polled_id(call.request) if method is _POLL and size <= _POLL_BYTES else None
         try:
-            if method is _POLL and len(call.request) <= _POLL_BYTES:
-                call.key = self._polled_id(call.request)
-            else:
-                call.message = method.request_type.FromString(call.request)
-                call.key = method.key(call.message) if method.key else ""
+            call.admit(weight, self._now() + self._hold_seconds, key)
         except DecodeError as error:
             raise HadoopError(errors.INVALID_PROTOBUF, str(error)) from None
 
@@ -149,7 +147,7 @@ class Dispatcher:
     def _audit(self, call: Call, answer: Answer) -> None:
         """Nothing of the request goes in, and no message: either may hold a token or a master's environment."""
         audit, caller = self.federation.options.audit, call.caller
-        if audit is not None and not getattr(call.message, "dry_run", False):
+        if audit is not None and not getattr(getattr(call, "message", None), "dry_run", False):
             audit(
                 {
                     "user": caller.user,
@@ -157,7 +155,7 @@ class Dispatcher:
                     "address": caller.address,
                     "admin_token": self.federation.access.has_admin_token(caller),
                     "action": call.method.name,
-                    "target": call.key,
+                    "target": call.audit_target or call.key,
                     "sub_cluster": call.member_id,
                     "result": "ok" if isinstance(answer, bytes) else _kind_of(answer),
                 }
@@ -168,33 +166,31 @@ class Dispatcher:
             self._finish(call, _ABANDONED)
         else:
             self.waiting.add(call)
-            call.task = asyncio.create_task(self._run(call, route))
-            call.task.add_done_callback(partial(self._ended, call))
+            call.run_in(task := asyncio.create_task(self._run(call, route)))
+            task.add_done_callback(partial(self._ended, call))
 
     def _ended(self, call: Call, task: "asyncio.Task[Answer]") -> None:
         self.waiting.discard(call)
-        call.task = None
+        call.run_in(None)
         self._finish(call, _ABANDONED if task.cancelled() else task.result())
 
     async def _run(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> Answer:
-        answer: Answer
         try:
             async with asyncio.timeout_at(call.deadline):
-                answer = await route()
+                return await route()
         except HadoopError as error:
-            answer = error
+            return error
         except (TimeoutError, Unavailable):
-            answer = _gave_up(call)
+            return _gave_up(call, call.in_doubt)
         except StoreUnavailable:
-            call.obstacle, call.in_doubt = "the state store is not answering", call.method.changes_state
-            answer = _gave_up(call)
+            call.waits_for(STORE_IS_DOWN)
+            return _gave_up(call, call.method.changes_state)
         except StoreError as error:
             log.error("the store refused an operation", method=call.method.name, reason=str(error))
-            answer = HadoopError(errors.STANDBY, "Try again later: the state store refused an operation.")
+            return HadoopError(errors.STANDBY, "Try again later: the state store refused an operation.")
         except Exception:
             log.exception("call failed", method=call.method.name)
-            answer = HadoopError(errors.YARN, "The router failed on this call. Its log has the cause.")
-        return answer
+            return HadoopError(errors.YARN, "The router failed on this call. Its log has the cause.")
 
 
 def _kind_of(error: HadoopError) -> str:
@@ -203,8 +199,8 @@ def _kind_of(error: HadoopError) -> str:
     return "denied" if error.is_denial else _KINDS.get(error.class_name, "refused")
 
 
-def _gave_up(call: Call) -> HadoopError:
-    if call.in_doubt:
+def _gave_up(call: Call, is_in_doubt: bool) -> HadoopError:
+    if is_in_doubt:
         # To a client this is what a broken connection to an RM is.
         return HadoopError(errors.IO, f"{call.method.name} may or may not have taken effect: {call.obstacle}.")
     return HadoopError(errors.STANDBY, f"Try again later: {call.obstacle}.")

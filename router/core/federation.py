@@ -8,13 +8,16 @@ from random import Random
 from typing import Any
 
 import structlog
+from google.protobuf.message import Message
 
+from policies.model import MemberView
 from policies.parsing import BUILT_IN, Catalog
 from router.core.access import Access
 from router.core.calls import Caller, Unavailable
 from router.core.counters import Counters
 from router.core.limits import Limits
 from router.core.members.endpoints import Connect, Endpoint
+from router.core.members.fanout import ask_one
 from router.core.members.state import Member
 from router.core.policy_in_force import PolicyInForce
 from statestore.backend import Document, StoreUnavailable
@@ -134,8 +137,7 @@ class Federation:
                 member.update(info)
         for member_id, info in stored.items():
             if member_id not in self.by_id:
-                member = self.by_id[member_id] = Member(info, self.connect)
-                member.web = self._connect_web(member)
+                self.by_id[member_id] = Member(info, self.connect, self._connect_web)
         self.members = [member for _, member in sorted(self.by_id.items()) if not member.is_removed]
 
     def fault_of(self, drill: Drill | None) -> DrillPlan | None:
@@ -149,7 +151,7 @@ class Federation:
     def follow_drill(self) -> None:
         plan = self.fault_of(self.drill)
         for member in self.members:
-            member.drill = plan if plan and plan.sub_cluster == member.id else None
+            member.follow_drill(plan)
 
     async def home_of(self, home: Home) -> Member:
         """A record may be newer than this router's view of its member."""
@@ -159,6 +161,15 @@ class Federation:
         if home.sub_cluster not in self.by_id:
             raise Unavailable(f"sub-cluster {home.sub_cluster} is not a member")
         return self.by_id[home.sub_cluster]
+
+    async def ask(self, member: Member, method: str, request: Message | None, seconds: float) -> bytes:
+        """In the router's own name. Raises HadoopError or Unavailable."""
+        encoded = b"" if request is None else request.SerializeToString()
+        return await ask_one(member, method, self.router_caller, encoded, self.now() + seconds)
+
+    @property
+    def views(self) -> list[MemberView]:
+        return [member.view for member in self.members]
 
     @property
     def word_for_all(self) -> str:

@@ -1,67 +1,58 @@
 """The method table. One row per method drives Hadoop RPC and gRPC alike."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from operator import attrgetter
 
-from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.message import Message
 
-from router.core.calls import Call, Method, Route
-from router.core.context import Core, Handler
+from router.core.calls import Call, Method, Request, Route, method_table
+from router.core.context import Core, Handler, forward
 from router.core.homes.ledger import KILL, KILL_COMPLETED, REPORT
 from router.core.homes.summaries import text
 from router.core.merges import lists, maps, queues
 from router.core.merges.gather import gather
+from router.core.merges.maps import per_key
 from router.core.merges.parts import Merge, StandIn
-from yarnproto import errors, pb
+from router.core.merges.protobuf_lists import ProtobufApplications, ProtobufNodes
+from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
-from yarnproto.ids import application_text, reservation_text
-from yarnproto.pb import client_service_pb2
+from yarnproto.services import CLIENT_SERVICE
 
-SERVICE = client_service_pb2.DESCRIPTOR.services_by_name["ApplicationClientProtocolService"]
-
-
-Key = Callable[[Any], str]
+_for_anyone = partial(Method, for_administrators=False)
 
 
-@dataclass(frozen=True)
-class _Row:
-    route: Route
-    handler: Handler
-    key: Key | None = None
-    changes_state: bool = False
-    safe_to_resend: bool = True
+def _id_at(path: str) -> Callable[[Message], str]:
+    read = attrgetter(path)
+    return lambda request: ids.as_text(read(request))
 
 
-def _local(handler: Handler, *, changes: bool = False) -> _Row:
-    return _Row(Route.LOCAL, handler, None, changes)
+def _own(request_type: type[Request], handler: Handler[Request], *, changes: bool) -> Method:
+    return _for_anyone(route=Route.LOCAL, handler=handler, request_type=request_type, changes_state=changes)
 
 
-def _place(handler: Handler, key: Key) -> _Row:
-    return _Row(Route.PLACE, handler, key, changes_state=True)
+def _place(request_type: type[Request], handler: Handler[Request], id_path: str) -> Method:
+    return replace(_own(request_type, handler, changes=True), route=Route.PLACE, key=_id_at(id_path))
 
 
-def _home(key: Key, *, changes: bool = False, resend: bool = True) -> _Row:
-    return _Row(Route.HOME, lambda core, call: core.forwarder.forward(call), key, changes, resend)
+def _home(id_path: str, *, changes: bool) -> Method:
+    return _for_anyone(route=Route.HOME, handler=forward, key=_id_at(id_path), changes_state=changes)
 
 
-def _all(merge: Merge, stand_in: StandIn | None = None) -> _Row:
-    return _Row(Route.ALL, lambda core, call: gather(core.federation, call, None, merge, stand_in))
+def _asks_all(request_type: type[Request], handler: Handler[Request]) -> Method:
+    return replace(_own(request_type, handler, changes=False), route=Route.ALL)
 
 
-async def _applications(core: Core, call: Call) -> bytes:
-    ask = partial(gather, core.federation, call, None, lists.applications, lists.summaries_stand_in)
-    try:
-        return await ask()
-    except lists.CutTooShort:
-        unlimited = pb.GetApplicationsRequestProto.FromString(call.request)
-        unlimited.ClearField("limit")
-        call.request = unlimited.SerializeToString()  # The merge still has the limit, in `call.message`.
-        return await ask()
+def _merged(merge: Merge, stand_in: StandIn | None = None) -> Method:
+    return _asks_all(Message, lambda core, call: gather(core.federation, call, None, merge, stand_in))
 
 
-async def _queue_info(core: Core, call: Call) -> bytes:
+async def _applications(core: Core, call: Call[pb.GetApplicationsRequestProto]) -> bytes:
+    return await lists.applications(core.federation, call, None, ProtobufApplications(call.message))
+
+
+async def _queue_info(core: Core, call: Call[pb.GetQueueInfoRequestProto]) -> bytes:
     members = None
     if wanted := call.message.subClusterId:
         members = [member for member in core.federation.members if member.id == wanted]
@@ -70,91 +61,70 @@ async def _queue_info(core: Core, call: Call) -> bytes:
     return await gather(core.federation, call, members, queues.queue_info, queues.last_known_queue)
 
 
-async def _list_reservations(core: Core, call: Call) -> bytes:
+async def _list_reservations(core: Core, call: Call[pb.ReservationListRequestProto]) -> bytes:
     home = await core.forwarder.reservation_home(call, text(call.message.reservation_id))
-    return await gather(core.federation, call, [home] if home else None, maps.concatenate, None)
+    return await gather(core.federation, call, [home] if home else None, maps.concatenate)
 
 
-def _application(request: Any) -> str:
-    return application_text(request.application_id)
+def _recalled_report(call: Call, report: pb.ApplicationReportProto) -> bytes:
+    return pb.GetApplicationReportResponseProto(application_report=report).SerializeToString()
 
 
-def _camel_case_application(request: Any) -> str:
-    return application_text(request.applicationId)
-
-
-def _attempt(request: Any) -> str:
-    return _application(request.application_attempt_id)
-
-
-def _container(request: Any) -> str:
-    return _application(request.container_id.app_attempt_id)
-
-
-def _reservation(request: Any) -> str:
-    return reservation_text(request.reservation_id)
-
-
+_ATTEMPT = "application_attempt_id.application_id"
+_CONTAINER = "container_id.app_attempt_id.application_id"
 _ATTRIBUTE = ("attributePrefix", "attributeName")
 
 _ROWS = {
-    "getNewApplication": _local(lambda core, call: core.id_issuer.new_application(call)),
+    "getNewApplication": _own(Message, lambda core, call: core.id_issuer.new_application(call), changes=False),
     "submitApplication": _place(
+        pb.SubmitApplicationRequestProto,
         lambda core, call: core.submitter.submit_application(call),
-        lambda request: _application(request.application_submission_context),
+        "application_submission_context.application_id",
     ),
-    "getApplicationReport": _home(_application),
-    "getApplications": _Row(Route.ALL, _applications),
-    "forceKillApplication": _home(_application, changes=True),
-    "moveApplicationAcrossQueues": _home(_application, changes=True),
-    "updateApplicationPriority": _home(_camel_case_application, changes=True),
-    "updateApplicationTimeouts": _home(_camel_case_application, changes=True),
-    "getApplicationAttempts": _home(_application),
-    "getApplicationAttemptReport": _home(_attempt),
-    "failApplicationAttempt": _home(_attempt, changes=True, resend=False),
-    "getContainers": _home(_attempt),
-    "getContainerReport": _home(_container),
-    "signalToContainer": _home(_container, changes=True, resend=False),
-    "getQueueInfo": _Row(Route.ALL, _queue_info),
-    "getQueueUserAcls": _all(maps.per_key("queueUserAcls", "queueName")),
-    "getClusterMetrics": _all(maps.cluster_metrics),
-    "getClusterNodes": _all(lists.nodes),
-    "getClusterNodeLabels": _all(maps.per_key("nodeLabels", "name"), maps.last_known("node_labels")),
-    "getNodeToLabels": _all(maps.per_key("nodeToLabels", "nodeId.host", "nodeId.port")),
-    "getLabelsToNodes": _all(maps.per_key("labelsToNodes", "nodeLabels")),
-    "getClusterNodeAttributes": _all(maps.per_key("nodeAttributes", *(f"attributeKey.{each}" for each in _ATTRIBUTE))),
-    "getAttributesToNodes": _all(maps.per_key("attributesToNodes", *(f"nodeAttribute.{each}" for each in _ATTRIBUTE))),
-    "getNodesToAttributes": _all(maps.per_key("nodesToAttributes", "node")),
-    "getResourceTypeInfo": _all(maps.per_key("resource_type_info", "name"), maps.last_known("resource_types")),
-    "getResourceProfiles": _all(maps.resource_profiles),
-    "getResourceProfile": _all(maps.resource_profile),
-    "getNewReservation": _local(lambda core, call: core.id_issuer.new_reservation(call)),
-    "submitReservation": _place(lambda core, call: core.submitter.submit_reservation(call), _reservation),
-    "updateReservation": _home(_reservation, changes=True, resend=False),
-    "deleteReservation": _home(_reservation, changes=True, resend=False),
-    "listReservations": _Row(Route.ALL, _list_reservations),
-    "getDelegationToken": _local(lambda core, call: core.tokens.issue(call), changes=True),
-    "renewDelegationToken": _local(lambda core, call: core.tokens.renew(call), changes=True),
-    "cancelDelegationToken": _local(lambda core, call: core.tokens.cancel(call), changes=True),
+    REPORT: replace(_home("application_id", changes=False), recall=_recalled_report),
+    "getApplications": _asks_all(pb.GetApplicationsRequestProto, _applications),
+    KILL: replace(_home("application_id", changes=True), ends_it=True, recall=lambda call, report: KILL_COMPLETED),
+    "moveApplicationAcrossQueues": _home("application_id", changes=True),
+    "updateApplicationPriority": _home("applicationId", changes=True),
+    "updateApplicationTimeouts": _home("applicationId", changes=True),
+    "getApplicationAttempts": _home("application_id", changes=False),
+    "getApplicationAttemptReport": _home(_ATTEMPT, changes=False),
+    "failApplicationAttempt": _home(_ATTEMPT, changes=True),
+    "getContainers": _home(_ATTEMPT, changes=False),
+    "getContainerReport": _home(_CONTAINER, changes=False),
+    "signalToContainer": _home(_CONTAINER, changes=True),
+    "getQueueInfo": _asks_all(pb.GetQueueInfoRequestProto, _queue_info),
+    "getQueueUserAcls": _merged(per_key("queueUserAcls", "queueName")),
+    "getClusterMetrics": _merged(maps.cluster_metrics),
+    "getClusterNodes": _merged(partial(lists.nodes, ProtobufNodes())),
+    "getClusterNodeLabels": _merged(per_key("nodeLabels", "name"), maps.last_known("node_labels")),
+    "getNodeToLabels": _merged(per_key("nodeToLabels", "nodeId.host", "nodeId.port")),
+    "getLabelsToNodes": _merged(per_key("labelsToNodes", "nodeLabels")),
+    "getClusterNodeAttributes": _merged(per_key("nodeAttributes", *(f"attributeKey.{each}" for each in _ATTRIBUTE))),
+    "getAttributesToNodes": _merged(per_key("attributesToNodes", *(f"nodeAttribute.{each}" for each in _ATTRIBUTE))),
+    "getNodesToAttributes": _merged(per_key("nodesToAttributes", "node")),
+    "getResourceTypeInfo": _merged(per_key("resource_type_info", "name"), maps.last_known("resource_types")),
+    "getResourceProfiles": _merged(maps.resource_profiles),
+    "getResourceProfile": _asks_all(
+        pb.GetResourceProfileRequestProto, lambda core, call: gather(core.federation, call, None, maps.resource_profile)
+    ),
+    "getNewReservation": _own(Message, lambda core, call: core.id_issuer.new_reservation(call), changes=False),
+    "submitReservation": _place(
+        pb.ReservationSubmissionRequestProto,
+        lambda core, call: core.submitter.place_reservation(call, call.message, call.request),
+        "reservation_id",
+    ),
+    "updateReservation": _home("reservation_id", changes=True),
+    "deleteReservation": replace(_home("reservation_id", changes=True), ends_it=True),
+    "listReservations": _asks_all(pb.ReservationListRequestProto, _list_reservations),
+    "getDelegationToken": _own(
+        pb.GetDelegationTokenRequestProto, lambda core, call: core.tokens.issue(call), changes=True
+    ),
+    "renewDelegationToken": _own(
+        pb.RenewDelegationTokenRequestProto, lambda core, call: core.tokens.renew(call), changes=True
+    ),
+    "cancelDelegationToken": _own(
+        pb.CancelDelegationTokenRequestProto, lambda core, call: core.tokens.cancel(call), changes=True
+    ),
 }
-
-_RECALLS: dict[str, Callable[[Call, pb.ApplicationReportProto], bytes]] = {
-    REPORT: lambda call, report: pb.GetApplicationReportResponseProto(application_report=report).SerializeToString(),
-    KILL: lambda call, report: KILL_COMPLETED,
-}
-
-METHODS = {
-    name: Method(
-        name,
-        GetMessageClass(SERVICE.methods_by_name[name].input_type),
-        GetMessageClass(SERVICE.methods_by_name[name].output_type),
-        row.route,
-        row.handler,
-        row.key,
-        row.changes_state,
-        row.safe_to_resend,
-        kills=name == KILL,
-        recall=_RECALLS.get(name),
-    )
-    for name, row in _ROWS.items()
-}
+METHODS = method_table(CLIENT_SERVICE, _ROWS)

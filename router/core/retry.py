@@ -1,8 +1,8 @@
 """Holding a call: stock clients sleep 30 s on "try later", so the router waits in their place first."""
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
-from random import Random
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, retry_if_exception_type, wait_fixed
@@ -12,18 +12,19 @@ from statestore.backend import StoreUnavailable
 
 T = TypeVar("T")
 
+STORE_IS_DOWN = "the state store is not answering"
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 
 
-async def hold(call: Call, random: Random, attempt: Callable[[], Awaitable[T]]) -> T:
+async def hold(call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeats `attempt` while it is unavailable. The call's deadline ends this by cancelling it."""
 
     def may_repeat(error: BaseException) -> bool:
         if isinstance(error, StoreUnavailable):
-            call.obstacle = "the state store is not answering"
+            call.waits_for(STORE_IS_DOWN)
         elif isinstance(error, Unavailable):
-            call.obstacle = str(error)
+            call.waits_for(str(error))
         else:
             return False
         return not call.in_doubt

@@ -61,7 +61,7 @@ class Tokens:
         if self._federation.access.auth == "kerberos" and not caller.is_trusted:
             _deny("tokens are issued, renewed and cancelled only for callers with Kerberos or a certificate")
 
-    async def issue(self, call: Call) -> bytes:
+    async def issue(self, call: Call[pb.GetDelegationTokenRequestProto]) -> bytes:
         return pb.GetDelegationTokenResponseProto(
             token=await self.new_token(call, call.message.renewer)
         ).SerializeToString()
@@ -88,11 +88,11 @@ class Tokens:
             ).SerializeToString()
             grant = _Grant(identifier, now + RENEWAL_MS, renewing_user)
             await self._store.update(GRANTS, str(sequence), lambda _: grant)
-            call.key = f"token {sequence}"
+            call.audit_as(f"token {sequence}")
             # The client fills in the service, which is the address that it dialled.
             return pb.TokenProto(identifier=identifier, password=_sign(key, identifier), kind=TOKEN_KIND, service="")
 
-        return await hold(call, self._federation.random, attempt)
+        return await hold(call, attempt)
 
     def key_id_of_today(self) -> int:
         return self._store.now_ms() // _DAY_MS
@@ -104,7 +104,7 @@ class Tokens:
     async def key(self, key_id: int) -> bytes | None:
         return await self._store.get(SIGNING_KEYS, str(key_id))
 
-    async def renew(self, call: Call) -> bytes:
+    async def renew(self, call: Call[pb.RenewDelegationTokenRequestProto]) -> bytes:
         expires_ms = await self.renew_token(call, call.message.token)
         return pb.RenewDelegationTokenResponseProto(newExpiryTime=expires_ms).SerializeToString()
 
@@ -112,7 +112,7 @@ class Tokens:
         identifier, grant = await self._shown(call, token)
         if grant.renewer != call.caller.short_name:
             _deny(f"{call.caller.user} is not the renewer of this token")
-        return await hold(call, self._federation.random, lambda: self._extend(identifier))
+        return await hold(call, lambda: self._extend(identifier))
 
     async def _extend(self, identifier: Identifier) -> int:
         expires_ms = min(identifier.maxDate, self._store.now_ms() + RENEWAL_MS)
@@ -125,7 +125,7 @@ class Tokens:
         await self._store.update(GRANTS, str(identifier.sequenceNumber), extend)
         return expires_ms
 
-    async def cancel(self, call: Call) -> bytes:
+    async def cancel(self, call: Call[pb.CancelDelegationTokenRequestProto]) -> bytes:
         await self.cancel_token(call, call.message.token)
         return b""
 
@@ -144,7 +144,7 @@ class Tokens:
             await self._store.remove(GRANTS, str(identifier.sequenceNumber))
             await self._federation.refresh()
 
-        await hold(call, self._federation.random, attempt)
+        await hold(call, attempt)
 
     def note_submitted(
         self, application_id: str, context: pb.ApplicationSubmissionContextProto, is_start: bool
@@ -200,10 +200,10 @@ class Tokens:
     async def _shown(self, call: Call, token: pb.TokenProto) -> tuple[Identifier, _Grant]:
         self._refuse_token_holder(call.caller)
         try:
-            identifier, grant = await hold(call, self._federation.random, lambda: self.verified(token))
+            identifier, grant = await hold(call, lambda: self.verified(token))
         except InvalidToken as error:
             raise _invalid(str(error)) from None
-        call.key = f"token {identifier.sequenceNumber}"
+        call.audit_as(f"token {identifier.sequenceNumber}")
         return identifier, grant
 
     async def tend(self) -> None:

@@ -12,7 +12,7 @@ from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.search import Sighting
-from router.core.members.fanout import ask_all, ask_one
+from router.core.members.fanout import ask_all
 from router.core.members.state import Member
 from router.core.methods import METHODS
 from statestore.records import Drill, DrillKind, DrillResults
@@ -40,10 +40,9 @@ def canary(name: str, queue: str, life_seconds: float) -> pb.ApplicationSubmissi
 async def enrol(core: Core, member: Member, context: pb.ApplicationSubmissionContextProto) -> str:
     """Gives it an id of the member's own, and a record there: past the policy and the member's intent."""
     federation = core.federation
-    caller, deadline = federation.router_caller, federation.now() + _CALL_SECONDS
-    summary = summaries.of_submission(context, caller.short_name, federation.store.now_ms())
+    summary = summaries.of_submission(context, federation.router_caller.short_name, federation.store.now_ms())
     while True:
-        new = await ask_one(member, "getNewApplication", caller, b"", deadline)
+        new = await federation.ask(member, "getNewApplication", None, _CALL_SECONDS)
         context.application_id.CopyFrom(pb.GetNewApplicationResponseProto.FromString(new).application_id)
         home = await core.homes.adopt(ids.application_text(context.application_id), Sighting(member, summary))
         if home.sub_cluster == member.id:  # Another RM may have given out the same id.
@@ -52,8 +51,8 @@ async def enrol(core: Core, member: Member, context: pb.ApplicationSubmissionCon
 
 async def submit_to(federation: Federation, member: Member, context: pb.ApplicationSubmissionContextProto) -> None:
     """An RM takes an id only once, so this can be repeated."""
-    request = pb.SubmitApplicationRequestProto(application_submission_context=context).SerializeToString()
-    await ask_one(member, "submitApplication", federation.router_caller, request, federation.now() + _CALL_SECONDS)
+    request = pb.SubmitApplicationRequestProto(application_submission_context=context)
+    await federation.ask(member, "submitApplication", request, _CALL_SECONDS)
 
 
 class Canaries:
@@ -110,9 +109,9 @@ class Canaries:
             for report in pb.GetApplicationsResponseProto.FromString(answer).applications:
                 copies[ids.application_text(report.applicationId)] += 1
                 if report.yarn_application_state not in states.FINAL:
-                    kill = pb.KillApplicationRequestProto(application_id=report.applicationId).SerializeToString()
+                    kill = pb.KillApplicationRequestProto(application_id=report.applicationId)
                     with suppress(Unavailable, HadoopError):
-                        await ask_one(member, "forceKillApplication", caller, kill, federation.now() + _CALL_SECONDS)
+                        await federation.ask(member, "forceKillApplication", kill, _CALL_SECONDS)
         lost = len(self._lost if silent else self._lost | (self._accepted - copies.keys()))
         self.results = replace(self.results, lost=lost, duplicated=sum(count > 1 for count in copies.values()))
         return silent

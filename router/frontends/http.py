@@ -30,6 +30,14 @@ COOKIE = "hadoop.auth"
 
 _EXTRA_HEADERS = web.RequestKey("extra headers", list[tuple[str, str]])
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+)(?::([0-9]{1,5}))?")
+_STATUSES = {
+    errors.ILLEGAL_ARGUMENT: 400,
+    errors.APPLICATION_NOT_FOUND: 404,
+    errors.IO: 502,
+    errors.RPC_SERVER: 502,
+    errors.STANDBY: 503,
+    errors.RETRIABLE: 503,
+}
 _SAFE_VERBS = ("GET", "HEAD", "OPTIONS")
 _HEALTH_PATHS = ("/healthz", "/readyz")
 # These hold nothing of any user.
@@ -218,12 +226,13 @@ def _set_cookie(request: web.Request, value: str) -> None:
     request.setdefault(_EXTRA_HEADERS, []).append(("Set-Cookie", f'{COOKIE}="{value}"; {attributes}'))
 
 
+def status_of(error: HadoopError, otherwise: int) -> int:
+    return 403 if error.is_denial else _STATUSES.get(error.class_name, otherwise)
+
+
 def _turned_away(error: HadoopError) -> web.Response:
-    status, headers = 401, {"WWW-Authenticate": "Negotiate"}
-    if error.is_try_later:
-        status, headers = 503, {"Retry-After": "1"}
-    elif error.is_denial:
-        status, headers = 403, {}
+    status = status_of(error, 401)
+    headers = {401: {"WWW-Authenticate": "Negotiate"}, 503: {"Retry-After": "1"}}.get(status)
     response = web.Response(status=status, text=f"{error.headline}\n", headers=headers)
     response.force_close()
     return response

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import structlog
 
@@ -16,9 +16,6 @@ from yarnproto import errors
 from yarnproto.errors import Detail, HadoopError
 from yarnproto.rpc import framing, server_codec
 from yarnproto.rpc.server_codec import Envelope, Hangup, MethodName, ServerCodec
-
-if TYPE_CHECKING:
-    from router.security.authenticator import Authenticator
 
 log = structlog.get_logger()
 
@@ -37,14 +34,14 @@ class RpcServer:
         protocols: Mapping[str, Mapping[str, Method]],
         *,
         limits: Limits | None = None,
-        authenticator: "Authenticator | None" = None,
+        accept: "Callable[[RpcServer], asyncio.Protocol] | None" = None,
         is_for_administrators: bool = False,
     ) -> None:
         self.service = service
         self.limits = limits or Limits()
         self.limiter = ConnectionLimiter(self.limits)
         self.is_for_administrators = is_for_administrators
-        self._authenticator = authenticator
+        self._accept = accept  # takes each new connection, if callers must first prove who they are
         self.methods = {
             MethodName(protocol, framing.PROTOCOL_VERSION, name): row
             for protocol, methods in protocols.items()
@@ -56,13 +53,8 @@ class RpcServer:
         self._listener: asyncio.Server | None = None
 
     async def start(self, listening: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        factory: Callable[[], asyncio.Protocol] = partial(CallerConnection, self)
-        if self._authenticator is not None:
-            from router.frontends.secure_rpc import AuthenticatingTransport
-
-            factory = partial(AuthenticatingTransport, self, self._authenticator)
-        self._listener = await loop.create_server(factory, sock=listening, backlog=4096)
+        factory = partial(self._accept or CallerConnection, self)
+        self._listener = await asyncio.get_running_loop().create_server(factory, sock=listening, backlog=4096)
 
     def stop_accepting(self) -> None:
         if self._listener is not None:
@@ -151,9 +143,8 @@ class CallerConnection(asyncio.Protocol):
                 refusal = _STOPPING if method else self._server.unknown_method(envelope.method)
                 self.transport.write(server_codec.failure(call_id, envelope, refusal))
                 continue
-            call = Call(method, caller, request, self._reply)
-            if envelope.caller_context:
-                call.caller = caller._replace(context=envelope.caller_context)
+            context = envelope.caller_context
+            call: Call = Call(method, caller._replace(context=context) if context else caller, request, self._reply)
             self._calls[call] = call_id, envelope
             self._server.service.handle(call)
         if self._codec.partial_frame or self._holds_bytes or not incoming:

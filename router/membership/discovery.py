@@ -13,7 +13,6 @@ from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.summaries import text
 from router.core.members.facts import LAST_KNOWN_FACTS, Facts
-from router.core.members.fanout import ask_one
 from router.core.members.state import Member
 from router.membership.yarn_site import DEFAULT_CLIENT_PORT, RmAddresses, rm_addresses
 from statestore.backend import StoreUnavailable
@@ -58,13 +57,9 @@ class Discovery:
         self._addresses_for: object = None
 
     async def recall(self) -> None:
-        """What any router last knew stands until the member itself has answered."""
         with suppress(StoreUnavailable):
-            facts = await self._federation.store.get(LAST_KNOWN_FACTS, self._member.id)
-            if facts and facts.incarnation == self._member.info.incarnation and not self._member.facts.known:
-                self._member.facts = facts
-                if "root" in facts.queues:
-                    self._member.load = facts.queues["root"].queueStatistics
+            if facts := await self._federation.store.get(LAST_KNOWN_FACTS, self._member.id):
+                self._member.recall(facts)
 
     async def run(self) -> None:
         member = self._member
@@ -87,11 +82,7 @@ class Discovery:
         except (Unavailable, HadoopError) as error:
             log.debug("cannot learn about a member", sub_cluster=member.id, reason=str(error))
             return
-        if everything or tree != facts.queue_tree or member.placed_by_queue:
-            member.placed_by_queue, member.cached_view = {}, None
-            member.facts = replace(facts, queue_tree=tree)
-        if everything:
-            member.facts_time = started
+        member.note_facts(replace(facts, queue_tree=tree), started if everything else None)
 
     async def _sizes_and_addresses(self, old: Facts) -> Facts:
         has_nodes = self._member.active_nodes > 0
@@ -118,7 +109,7 @@ class Discovery:
         member, rules, now = self._member, self._federation.policy.rules, self._federation.now()
         pause = _SIZES_SECONDS if member.active_nodes != self._nodes_with_hosts else _HOSTS_SECONDS
         if rules is not None and rules.needs_hosts and member.active_nodes and now - self._hosts_time >= pause:
-            member.hosts = frozenset(text(node.nodeId.host).lower() for node in await self._running_nodes())
+            member.note_hosts(frozenset(text(node.nodeId.host).lower() for node in await self._running_nodes()))
             self._hosts_time, self._nodes_with_hosts = now, member.active_nodes
 
     async def _running_nodes(self) -> Iterator[pb.NodeReportProto]:
@@ -178,7 +169,4 @@ class Discovery:
             return b""
 
     async def _ask(self, method: str, request: Message) -> bytes:
-        deadline = self._federation.now() + _CALL_SECONDS
-        return await ask_one(
-            self._member, method, self._federation.router_caller, request.SerializeToString(), deadline
-        )
+        return await self._federation.ask(self._member, method, request, _CALL_SECONDS)

@@ -9,7 +9,7 @@ from router.core.calls import Unavailable, Unreachable
 from router.core.federation import Federation
 from router.core.members import endpoints
 from router.core.members.endpoints import Endpoint
-from router.core.members.state import Demand, Member
+from router.core.members.state import Member
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 
@@ -39,12 +39,8 @@ class Prober:
                     await member.probe_wanted.wait()
             member.probe_wanted.clear()
             if member.silence is not None or not await self.probe():
-                self._observe()
+                member.note_health(self._federation.now())
                 await self._wait_for_an_rm()
-
-    def _observe(self) -> None:
-        if not self._member.in_blackout:  # A drill's outage is not held against the member.
-            self._member.recovery.observe(self._member.sickness is None, self._federation.now())
 
     async def probe(self) -> bool:
         endpoint = self._member.active
@@ -97,16 +93,9 @@ class Prober:
             # It is there, and may well serve users. But nothing is placed where the load is unknown.
             if member.refusal is None:
                 log.error("a member refuses the router's probes", sub_cluster=member.id, reason=str(error))
-            member.refusal = str(error)
+            member.note_refusal(str(error))
         else:
-            member.refusal = None
             nodes = pb.GetClusterMetricsResponseProto.FromString(metrics).cluster_metrics.num_active_nms
-            if nodes and not member.facts.learned_with_nodes:
-                member.facts_wanted.set()
-            member.active_nodes = nodes
-            member.load = pb.GetQueueInfoResponseProto.FromString(root).queueInfo.queueStatistics
-            member.placed = Demand()
-        # Users' calls go on in a blackout, so the real RM is followed all the same.
-        member.seems_dark = member.in_blackout
+            member.note_load(nodes, pb.GetQueueInfoResponseProto.FromString(root).queueInfo.queueStatistics)
         member.mark_answering(endpoint)
-        self._observe()
+        member.note_health(self._federation.now())

@@ -79,16 +79,20 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         supervisor = Supervisor(federation, web.configuration)
         await stack.enter_async_context(_in_background(supervisor.run()))
         await supervisor.first_look()
-        await stack.enter_async_context(_in_background(Sweeper(dispatcher.core).run()))
-
+        sweeper = Sweeper(dispatcher.core)
+        await stack.enter_async_context(_in_background(sweeper.run()))
         await stack.enter_async_context(_in_background(DrillObserver(dispatcher).run()))
         authenticator, admin = (
             credentials.authenticator(settings, kerberos, dispatcher.core),
-            admin_methods(web, kerberos),
+            admin_methods(web, kerberos, sweeper),
         )
+        accept = None
         if authenticator is not None:
+            from router.frontends.secure_rpc import AuthenticatingTransport  # It needs the extra for Kerberos.
+
+            accept = partial(AuthenticatingTransport, authenticator=authenticator)
             federation.access.user_of = authenticator.user_of
-        rpc_server = partial(RpcServer, dispatcher, limits=settings.limits, authenticator=authenticator)
+        rpc_server = partial(RpcServer, dispatcher, limits=settings.limits, accept=accept)
         rpc = rpc_server({CLIENT_PROTOCOL: METHODS})
         admin_rpc = rpc_server({ADMIN_PROTOCOL: HADOOP_ADMIN_METHODS}, is_for_administrators=True)
         grpc = GrpcServer(dispatcher, admin, federation, authenticator, shares_ports)

@@ -46,7 +46,6 @@ from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2
 
 RETENTION_SECONDS = 2 * 3600
-_SET_INTENT = admin_methods(None, None)["setIntent"]
 _OPERATOR = Caller("operator", is_trusted=True)
 _NEW = pb.GetNewApplicationResponseProto(maximumCapability={"memory": 8192, "virtual_cores": 8}).SerializeToString()
 _FACTS = Facts(_NEW, learned_with_nodes=True)
@@ -230,7 +229,12 @@ class World:
             # Routers here keep no copy on disk, so a removal would not outlast both a crash and a restore.
             kind = "cordoned" if self.goes_back else kind
             change = admin_pb2.IntentChange(id=rm.name, intent=kind, force=True).SerializeToString()
-            _, answer = await perform(host.dispatcher, _SET_INTENT, _OPERATOR, change)
+            _, answer = await perform(
+                host.dispatcher,
+                admin_methods(None, None, Sweeper(host.dispatcher.core))["setIntent"],
+                _OPERATOR,
+                change,
+            )
             if kind == "removed" and isinstance(answer, bytes):
                 self.history.members_removed[rm.name] = self.clock()
 

@@ -22,7 +22,7 @@ TOKEN = "Zm9yLXRoZS10ZXN0cy1vbmx5LTAxMjM0NTY3ODlhYmNk"
 EVERY_ROUTE = """
 import asyncio, logging, sys, threading, warnings
 import sqlalchemy, structlog, uvloop
-from router import logs, workers
+from router.runtime import logs, workers
 
 logs.configure("debug", sys.argv[1])
 secret, token = sys.argv[2:]

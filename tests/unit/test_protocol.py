@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from router.core.methods import METHODS, SERVICE
+from router.core.methods import METHODS
 from yarnproto import ids, pb, resources
 from yarnproto.errors import HadoopError
 from yarnproto.rpc import framing, server_codec
 from yarnproto.rpc.client_codec import ClientCodec, FatalReply, read_reply
+from yarnproto.services import CLIENT_SERVICE as SERVICE
 
 PROTO = Path(__file__).parents[2] / "proto"
 CODEC = ClientCodec(framing.CLIENT_PROTOCOL, bytes(16))

@@ -74,7 +74,7 @@ class Claimant:
 
     async def run(self) -> bytes:
         try:
-            return await hold(self._call, self._federation.random, self._attempt)
+            return await hold(self._call, self._attempt)
         finally:
             for claim in filter(None, (self._unsent_claim, self._claim_under_way)):
                 self._federation.in_background(self._release(claim))
@@ -258,7 +258,7 @@ class Claimant:
             return await self._federation.store.swap_home(swap)
 
         # The very same write is repeated until its outcome is known, which its nonce then shows.
-        return await hold(self._call, self._federation.random, write)
+        return await hold(self._call, write)
 
     async def _release(self, claim: Home) -> None:
         await self._federation.store.swap_home(Swap(claim.id, claim.nonce, None))

@@ -48,7 +48,7 @@ class Forwarder:
                 return home
             if pause <= 0 or not may_be_trusted(home_id, now_ms):
                 return None
-            call.obstacle = f"the state store may have lost an earlier submit of {home_id}"
+            call.waits_for(f"the state store may have lost an earlier submit of {home_id}")
             await asyncio.sleep(pause)
             pause = 0
 
@@ -56,7 +56,7 @@ class Forwarder:
         """Asks all members. It gives `home` itself unless one of them has the id."""
         if home is not None and home.phase.was_accepted:
             return home
-        call.obstacle = f"not every sub-cluster has said whether it has {home_id}"
+        call.waits_for(f"not every sub-cluster has said whether it has {home_id}")
         found = await search(self._federation, inquiry, call.caller, call.deadline)
         if found is None or (home and is_secondary(found.summary, home.summary) and not home.summary.unmanaged):
             return home
@@ -68,21 +68,21 @@ class Forwarder:
     async def reservation_home(self, call: Call, home_id: str) -> Member | None:
         if not ids.is_reservation(home_id):
             return None
-        home = await hold(call, self._federation.random, lambda: self._homes.get(home_id))
+        home = await hold(call, lambda: self._homes.get(home_id))
         return self._federation.by_id.get(home.sub_cluster) if home else None
 
     async def forward(self, call: Call, hinted: Outcome | None = None) -> bytes:
         """`hinted` is the failure of a first attempt at the cached home, if one was made."""
         if isinstance(hinted, NoReply) and not call.method.safe_to_resend:
-            call.in_doubt = True
+            call.may_have_run()
             raise hinted
         refusal = hinted if isinstance(hinted, HadoopError) and not hinted.is_not_found else None
         refused_by = call.member_id
         if isinstance(hinted, Unavailable):
-            call.obstacle = f"sub-cluster {call.member_id} did not reply"
+            call.waits_for(f"sub-cluster {call.member_id} did not reply")
 
         async def attempt() -> bytes:
-            if call.method.kills and call.key in self.submits_in_flight:
+            if call.method.ends_it and call.key in self.submits_in_flight:
                 raise Unavailable(f"{call.key} is still being submitted")
             member, home = await self._find(call)
             if member is None:
@@ -91,7 +91,7 @@ class Forwarder:
                 raise refusal
             return await self._send(call, member, home)
 
-        return await hold(call, self._federation.random, attempt)
+        return await hold(call, attempt)
 
     async def _find(self, call: Call) -> tuple[Member | None, Home | None]:
         if ids.is_reservation(call.key):
@@ -138,7 +138,7 @@ class Forwarder:
                 raise Unavailable(f"{call.key} has just left sub-cluster {member.id}") from None
             return await self._not_at_home(call, home, error)
         if home is not None and ids.is_reservation(call.key):
-            if call.method.name.endswith(("deleteReservation", "/delete")):
+            if call.method.ends_it:
                 self._federation.in_background(self._homes.close(home, Phase.ABSENT))
         else:
             self._homes.note_answer(call, self._homes.remember(call.key, member, home), answer)
@@ -154,7 +154,7 @@ class Forwarder:
         # `home` was read before the RM was asked, so what it had seen accepted the RM has forgotten.
         if home.phase == Phase.LIVE:
             self._federation.in_background(self._homes.close(home, Phase.LOST))
-        elif call.method.kills and self._homes.may_be_in_flight(home):
+        elif call.method.ends_it and self._homes.may_be_in_flight(home):
             raise Unavailable(f"{call.key} is still being submitted")
         return self._from_record(call, home, not_found)
 
@@ -189,7 +189,7 @@ class Forwarder:
             return await self._federation.random.choice(self._federation.members).forward(call, call.request)
         # A reservation can be looked up only by its queue, which this call does not name. So all
         # members get the call, and those that do not have the reservation refuse it.
-        call.in_doubt = True
+        call.may_have_run()
         outcomes = await ask_all(
             self._federation.members,
             call.method.name,
@@ -202,7 +202,7 @@ class Forwarder:
         for outcome in outcomes.values():
             if isinstance(outcome, bytes):
                 return outcome
-        call.in_doubt = any(isinstance(outcome, NoReply) for outcome in outcomes.values())
+        call.may_have_run(any(isinstance(outcome, NoReply) for outcome in outcomes.values()))
         failures = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
         raise max(
             failures,

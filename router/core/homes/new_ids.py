@@ -84,10 +84,10 @@ class IdIssuer:
             application_id = pb.ApplicationIdProto(cluster_timestamp=timestamp, id=sequence)
             return pb.GetNewApplicationResponseProto(application_id=application_id).SerializeToString() + largest
 
-        return await hold(call, self._federation.random, attempt)
+        return await hold(call, attempt)
 
     async def new_reservation(self, call: Call) -> bytes:
-        timestamp, sequence = await hold(call, self._federation.random, self._mint)
+        timestamp, sequence = await hold(call, self._mint)
         reservation_id = pb.ReservationIdProto(cluster_timestamp=timestamp, id=sequence)
         return pb.GetNewReservationResponseProto(reservation_id=reservation_id).SerializeToString()
 

@@ -8,7 +8,6 @@ from policies.model import Job
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.members.state import Member
-from router.core.members.views import count_placement, view_of
 from statestore.records import Placement
 from yarnproto import errors
 from yarnproto.errors import HadoopError
@@ -44,13 +43,13 @@ class Placer:
         federation, policy = self._federation, self._federation.policy
         if policy.rules is None:
             raise Unavailable(f"this router cannot read the policy: {policy.problem}")
-        views = [view_of(member) for member in ([only] if only else federation.members)]
+        views = [member.view for member in ([only] if only else federation.members)]
         if passed_over:
             views = [view._replace(obstacle=_PASSED_OVER) if view.id in passed_over else view for view in views]
         decision = decide(policy.rules, job, views, federation.random)
         if decision.verdict == Verdict.PLACE:
             member = federation.by_id[next(iter(decision.scores))]
-            count_placement(member, job)
+            member.count_placement(job)
             return member, placement_of(job, decision, policy.version)
         if decision.verdict == Verdict.WAIT or (not decision.refusal and self._refresh_old_facts()):
             raise Unavailable(f"no sub-cluster can take this job now ({decision.explanation()})")
@@ -78,5 +77,5 @@ class Placer:
         rules = self._federation.policy.rules
         if len(job.locality) < 2 or rules is None or not rules.needs_hosts:
             return False
-        rule = rules.rule_for(job, [view_of(member) for member in self._federation.members])
-        return isinstance(rule.policy, Locality) and not has_wanted_host(job, view_of(home))
+        rule = rules.rule_for(job, self._federation.views)
+        return isinstance(rule.policy, Locality) and not has_wanted_host(job, home.view)

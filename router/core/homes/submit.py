@@ -59,8 +59,8 @@ class Submitter:
         self._forwarder = forwarder
         self._placer = Placer(federation)
 
-    async def submit_application(self, call: Call) -> bytes:
-        context: pb.ApplicationSubmissionContextProto = call.message.application_submission_context
+    async def submit_application(self, call: Call[pb.SubmitApplicationRequestProto]) -> bytes:
+        context = call.message.application_submission_context
 
         def request_for(member: Member, job: Job) -> bytes:
             if context.unmanaged_am or not context.HasField("am_container_spec"):
@@ -95,10 +95,9 @@ class Submitter:
             if not in_flight[call.key]:
                 del in_flight[call.key]
 
-    async def submit_reservation(self, call: Call) -> bytes:
-        return await self.place_reservation(call, call.message)
-
-    async def place_reservation(self, call: Call, request: pb.ReservationSubmissionRequestProto) -> bytes:
+    async def place_reservation(
+        self, call: Call, request: pb.ReservationSubmissionRequestProto, encoded: bytes
+    ) -> bytes:
         if not request.HasField("reservation_id"):
             raise HadoopError(errors.YARN, "The submission has no reservation id. Ask getNewReservation for one.")
         definition = request.reservation_definition
@@ -110,7 +109,7 @@ class Submitter:
             id=call.key,
             summary=summary,
             place=partial(self._placer.place, job, is_application=False),
-            request_for=lambda member: call.request,
+            request_for=lambda member: encoded,
             inquiry=lambda: reservation_inquiry(call.key, summary.queue),
         )
         return await Claimant(self._federation, self._homes, self._forwarder, call, submission).run()
@@ -119,9 +118,7 @@ class Submitter:
         if context.HasField("reservation_id"):
             reservation_id = ids.reservation_text(context.reservation_id)
             inquiry = reservation_inquiry(reservation_id, job.queue)
-            home = await hold(
-                call, self._federation.random, lambda: self._forwarder.locate(call, reservation_id, inquiry)
-            )
+            home = await hold(call, lambda: self._forwarder.locate(call, reservation_id, inquiry))
             if home is not None:
                 member = await self._federation.home_of(home)
                 return partial(self._placer.pin, member, f"follows {reservation_id}")

@@ -55,7 +55,7 @@ async def ask_all(
     try:
         for member in members:
             if member.silence is None:
-                member.on_silence[give_up] = None
+                member.watch_silence(give_up)
                 send(member, safe_to_resend)
             else:
                 settle(member, NotSent(f"sub-cluster {member.id} is not answering ({member.silence})"))
@@ -63,7 +63,7 @@ async def ask_all(
             await finished
     finally:
         for member in members:
-            member.on_silence.pop(give_up, None)
+            member.unwatch_silence(give_up)
     ordered = {member: outcomes[member] for member in members if member in outcomes}
     # The closures above refer to each other, and must not keep large answers until the next collection.
     outcomes.clear()

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from policies.model import MemberView
+from policies.model import Job, MemberView
 from router.core.calls import Call, NoReply, NotSent, Unreachable
-from router.core.members import endpoints
+from router.core.members import endpoints, views
 from router.core.members.endpoints import Endpoint
 from router.core.members.facts import Facts
 from router.core.members.health import Recovery
+from router.core.members.views import NO_DEMAND, Demand
 from statestore.records import DrillKind, DrillPlan, Intent, SubClusterInfo, SubClusterState
 from yarnproto import pb
 from yarnproto.errors import HadoopError
@@ -19,31 +19,26 @@ from yarnproto.errors import HadoopError
 _NO_LOAD = pb.QueueStatisticsProto()
 
 
-class Demand(NamedTuple):
-    jobs: int = 0
-    memory: int = 0
-    vcores: int = 0
-
-
 class Member:
-    web: Endpoint  # whichever of its web addresses has the active RM
-
-    def __init__(self, info: SubClusterInfo, connect: Callable[[str], Endpoint]) -> None:
+    def __init__(
+        self, info: SubClusterInfo, connect: Callable[[str], Endpoint], connect_web: Callable[["Member"], Endpoint]
+    ) -> None:
         self.id = info.id
         self.info = info
         self._connect = connect
         # Several endpoints are an HA set. Calls go to the one that answered a probe last.
         self.endpoints = [connect(address) for address in info.client_addresses]
         self.active = self.endpoints[0]
+        self.web = connect_web(self)  # whichever of its web addresses has the active RM
         self.facts = Facts(incarnation=info.incarnation)
         self.facts_time = float("-inf")
         self.load = _NO_LOAD
         self.active_nodes = 0
         self.hosts: frozenset[str] = frozenset()
         # By this router, since `load` and since the queue tree were read.
-        self.placed = Demand()
-        self.placed_by_queue: dict[str, Demand] = {}
-        self.cached_view: tuple[object, MemberView] | None = None
+        self._placed = NO_DEMAND
+        self._placed_by_queue: dict[str, Demand] = {}
+        self._view: tuple[object, MemberView] | None = None
         self.recovery = Recovery()
         # The drill whose fault is on here, and whether a probe or canary has run into its blackout.
         self.drill: DrillPlan | None = None
@@ -52,7 +47,7 @@ class Member:
         self.silence: str | None = None
         # The exception with which it answers probes, if it does.
         self.refusal: str | None = None
-        self.on_silence: dict[Callable[[Member], None], None] = {}  # a set that keeps its order
+        self._on_silence: dict[Callable[[Member], None], None] = {}  # a set that keeps its order
         self.probe_wanted = asyncio.Event()
         self.facts_wanted = asyncio.Event()
         self._answering = asyncio.Event()
@@ -94,8 +89,28 @@ class Member:
 
     @property
     def total_memory(self) -> int:
-        """Of the default partition, which is all that an RM's queue statistics cover."""
-        return self.load.allocatedMemoryMB + self.load.reservedMemoryMB + self.load.availableMemoryMB
+        return views.total_memory(self.load)
+
+    @property
+    def view(self) -> MemberView:
+        """As the policies see it. It is built again only when something that it shows has changed."""
+        facts, obstacle, ramp = self.facts, self.obstacle, self.recovery.ramp
+        basis = (facts, self.load, self.info, obstacle, ramp, self._placed, self.hosts)
+        if self._view is None or self._view[0] != basis:
+            load, queue = views.loads(facts, self.load, self._placed, self._placed_by_queue)
+            view = MemberView(
+                id=self.id,
+                obstacle=obstacle,
+                ramp=ramp,
+                labels=self.info.labels,
+                largest_container=facts.largest_container if facts.learned_with_nodes else None,
+                node_labels=facts.label_names,
+                hosts=self.hosts,
+                load=load,
+                queue=queue,
+            )
+            self._view = basis, view
+        return self._view[1]
 
     @property
     def scheduler_addresses(self) -> tuple[str, ...]:
@@ -132,7 +147,51 @@ class Member:
         self.update(replace(self.info, intent=Intent.REMOVED))
         self.disconnect()
 
+    def count_placement(self, job: Job) -> None:
+        """Until the next probe shows the job, so that a burst does not pile onto one member."""
+        self._placed = self._placed.plus(job)
+        if path := self.facts.paths_by_name.get(job.queue):
+            self._placed_by_queue[path] = self._placed_by_queue.get(path, NO_DEMAND).plus(job)
+
+    def note_load(self, nodes: int, load: pb.QueueStatisticsProto) -> None:
+        self.active_nodes, self.load, self._placed, self.refusal = nodes, load, NO_DEMAND, None
+        if nodes and not self.facts.learned_with_nodes:
+            self.facts_wanted.set()
+
+    def note_refusal(self, reason: str) -> None:
+        self.refusal = reason
+
+    def note_health(self, now: float) -> None:
+        if not self.in_blackout:  # A drill's outage is not held against it.
+            self.recovery.observe(self.sickness is None, now)
+
+    def note_facts(self, facts: Facts, all_read_at: float | None = None) -> None:
+        """Without `all_read_at`, only the queues have been read again."""
+        if facts != self.facts or self._placed_by_queue:
+            self.facts, self._placed_by_queue, self._view = facts, {}, None
+        if all_read_at is not None:
+            self.facts_time = all_read_at
+
+    def note_hosts(self, hosts: frozenset[str]) -> None:
+        self.hosts = hosts
+
+    def recall(self, facts: Facts) -> None:
+        """What any router last knew stands until the member itself has answered."""
+        if facts.incarnation == self.info.incarnation and not self.facts.known:
+            self.facts = facts
+            self.load = facts.queues["root"].queueStatistics if "root" in facts.queues else self.load
+
+    def follow_drill(self, plan: DrillPlan | None) -> None:
+        self.drill = plan if plan and plan.sub_cluster == self.id else None
+
+    def watch_silence(self, notify: Callable[["Member"], None]) -> None:
+        self._on_silence[notify] = None
+
+    def unwatch_silence(self, notify: Callable[["Member"], None]) -> None:
+        self._on_silence.pop(notify, None)
+
     def mark_answering(self, endpoint: Endpoint) -> None:
+        self.seems_dark = self.in_blackout  # Users' calls go on in a blackout, so the real RM is followed all the same.
         if self.is_removed:
             return
         if endpoint is not self.active and endpoint in self.endpoints:
@@ -146,7 +205,7 @@ class Member:
     def mark_silent(self, reason: str) -> None:
         self.silence = reason
         self._answering.clear()
-        for notify in list(self.on_silence):
+        for notify in list(self._on_silence):
             notify(self)
 
     def note_outcome(self, endpoint: Endpoint, outcome: object) -> None:
@@ -160,7 +219,7 @@ class Member:
 
     async def until_answering(self, call: Call) -> None:
         if self.silence is not None and not self.is_removed:
-            call.obstacle = f"sub-cluster {self.id} is not answering ({self.silence})"
+            call.waits_for(f"sub-cluster {self.id} is not answering ({self.silence})")
             await self._answering.wait()
         if self.is_removed:
             raise NotSent(f"sub-cluster {self.id} was removed")
@@ -171,17 +230,17 @@ class Member:
     async def forward(self, call: Call, request: bytes) -> bytes:
         """Sends the call once, as soon as this member answers."""
         await self.until_answering(call)
-        call.member_id = self.id
-        call.obstacle = f"sub-cluster {self.id} did not reply"
-        call.in_doubt = not call.method.safe_to_resend
+        call.goes_to(self.id)
+        call.waits_for(f"sub-cluster {self.id} did not reply")
+        call.may_have_run()
         endpoint = self.web if call.method.over_http else self.active
         try:
             answer = await endpoints.ask(endpoint, call.method.name, call.caller, request, call.deadline)
         except (NotSent, NoReply, HadoopError) as failure:
-            call.in_doubt &= isinstance(failure, NoReply)
+            call.may_have_run(isinstance(failure, NoReply))
             self.note_outcome(endpoint, failure)
             raise
-        call.in_doubt = False
+        call.may_have_run(False)
         return answer
 
     def disconnect(self) -> None:

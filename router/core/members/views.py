@@ -1,12 +1,32 @@
-"""A member as the policies see it."""
+"""A member's load as the policies see it."""
 
-from policies.model import Job, Load, MemberView, QueueView
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from policies.model import Job, Load, QueueView
 from router.core.members.facts import Facts
-from router.core.members.state import Demand, Member
 from yarnproto import pb
 from yarnproto.resources import MEMORY, VCORES
 
-_NONE_PLACED = Demand()
+
+class Demand(NamedTuple):
+    """What this router has placed, and no probe has yet shown."""
+
+    jobs: int = 0
+    memory: int = 0
+    vcores: int = 0
+
+    def plus(self, job: Job) -> "Demand":
+        memory, vcores = max(int(job.size.get(MEMORY, 0)), 0), max(int(job.size.get(VCORES, 0)), 0)
+        return Demand(self.jobs + 1, self.memory + memory, self.vcores + vcores)
+
+
+NO_DEMAND = Demand()
+
+
+def total_memory(root: pb.QueueStatisticsProto) -> int:
+    """Of the default partition, which is all that an RM's queue statistics cover."""
+    return root.allocatedMemoryMB + root.reservedMemoryMB + root.availableMemoryMB
 
 
 def _load(statistics: pb.QueueStatisticsProto, memory: float, vcores: float, placed: Demand) -> Load:
@@ -22,20 +42,13 @@ def _load(statistics: pb.QueueStatisticsProto, memory: float, vcores: float, pla
     )
 
 
-def view_of(member: Member) -> MemberView:
-    """Built again only when something that it shows has changed."""
-    ramp = member.recovery.ramp
-    basis = (member.facts, member.load, member.info, member.obstacle, ramp, member.placed, member.hosts)
-    if member.cached_view is None or member.cached_view[0] != basis:
-        member.cached_view = basis, _build(member, member.facts)
-    return member.cached_view[1]
-
-
-def _build(member: Member, facts: Facts) -> MemberView:
-    root = member.load
+def loads(
+    facts: Facts, root: pb.QueueStatisticsProto, placed: Demand, placed_by_queue: Mapping[str, Demand]
+) -> tuple[Load, Callable[[str], QueueView | None]]:
+    """The whole member's load, and a look-up of its queues."""
     # A scheduler that counts only memory gives away more cores than it has.
     vcores = root.allocatedVCores + root.reservedVCores + root.availableVCores if root.availableVCores >= 0 else 0
-    overall = _load(root, member.total_memory, vcores, member.placed)
+    overall = _load(root, total_memory(root), vcores, placed)
 
     queues: dict[str, QueueView] = {}
 
@@ -43,32 +56,10 @@ def _build(member: Member, facts: Facts) -> MemberView:
         path = facts.paths_by_name.get(name)
         if path is not None and path not in queues:
             info, (guaranteed, most) = facts.queues[path], facts.queue_shares[path]
-            placed = member.placed_by_queue.get(path, _NONE_PLACED)
-            load = _load(info.queueStatistics, overall.memory * most, overall.vcores * most, placed)
+            load = _load(
+                info.queueStatistics, overall.memory * most, overall.vcores * most, placed_by_queue.get(path, NO_DEMAND)
+            )
             queues[path] = QueueView(path, info.state == pb.Q_RUNNING, load, guaranteed / most)
         return None if path is None else queues[path]
 
-    return MemberView(
-        id=member.id,
-        obstacle=member.obstacle,
-        ramp=member.recovery.ramp,
-        labels=member.info.labels,
-        largest_container=facts.largest_container if facts.learned_with_nodes else None,
-        node_labels=facts.label_names,
-        hosts=member.hosts,
-        load=overall,
-        queue=queue,
-    )
-
-
-def count_placement(member: Member, job: Job) -> None:
-    """Until the next probe shows the job, so that a burst does not pile onto one member."""
-
-    memory, vcores = max(int(job.size.get(MEMORY, 0)), 0), max(int(job.size.get(VCORES, 0)), 0)
-
-    def add(tally: Demand) -> Demand:
-        return Demand(tally.jobs + 1, tally.memory + memory, tally.vcores + vcores)
-
-    member.placed = add(member.placed)
-    if path := member.facts.paths_by_name.get(job.queue):
-        member.placed_by_queue[path] = add(member.placed_by_queue.get(path, _NONE_PLACED))
+    return overall, queue

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
-from router.core.calls import Call, Outcome, RouterFault, Unavailable
+from router.core.calls import Call, Outcome, Request, RouterFault, Unavailable
 from router.core.federation import Federation
 from router.core.members.fanout import ask_all
 from router.core.members.state import Member
@@ -18,18 +18,19 @@ from yarnproto.errors import HadoopError
 
 async def gather(
     federation: Federation,
-    call: Call,
+    call: Call[Request],
     members: Sequence[Member] | None,
-    merge: Merge,
-    stand_in: StandIn | None,
+    merge: Merge[Request],
+    stand_in: StandIn[Request] | None = None,
+    request: bytes | None = None,
 ) -> bytes:
-    """Asks `members`, or all if that is None."""
+    """Asks `members`, or all if that is None. They get the call's own request unless another is given."""
     # Kept between attempts, so that waiting for one member costs the others nothing.
     outcomes: dict[Member, Outcome] = {}
 
     async def attempt() -> bytes:
         asked = federation.members if members is None else members
-        await _ask_the_rest(call, asked, outcomes)
+        await _ask_the_rest(call, call.request if request is None else request, asked, outcomes)
         _raise_any_failure(call, {member: outcomes[member] for member in asked})
         unheard = _unheard(asked, outcomes)
         if awaited := [member for member in unheard if member.silence is None]:
@@ -51,17 +52,17 @@ async def gather(
         if not answers:
             raise Unavailable(_waiting_for(unheard, outcomes) or "the federation has no sub-clusters")
 
-        call.missing = tuple(member.id for member in asked if member in unheard or member in denials)
+        call.lacks(member.id for member in asked if member in unheard or member in denials)
         if len(asked) == 1 and not unheard:
             return answers[asked[0]]
         in_order = {member: answers[member] for member in asked if member in answers}
         try:
             return await merge(Parts(federation, call, in_order, tuple(denials.values())))
-        except DecodeError as error:
+        except (DecodeError, ValueError) as error:
             raise unreadable(error) from None
 
     try:
-        return await hold(call, federation.random, attempt)
+        return await hold(call, attempt)
     finally:
         outcomes.clear()  # An exception in it refers back to this frame, which would keep large answers.
 
@@ -75,20 +76,20 @@ def _waiting_for(members: Sequence[Member], outcomes: dict[Member, Outcome]) -> 
     return "; ".join(f"the answer needs sub-cluster {name} ({reason!s})" for name, reason in reasons.items())
 
 
-async def _ask_the_rest(call: Call, members: Sequence[Member], outcomes: dict[Member, Outcome]) -> None:
+async def _ask_the_rest(call: Call, request: bytes, members: Sequence[Member], outcomes: dict[Member, Outcome]) -> None:
     try:
         await ask_all(
             _unheard(members, outcomes),
             call.method.name,
             call.caller,
-            call.request,
+            request,
             call.deadline,
             over_http=call.method.over_http,
             on_outcome=outcomes.__setitem__,
         )
     finally:
         # The call's deadline cancels the wait, and the caller is then told who kept it.
-        call.obstacle = _waiting_for(_unheard(members, outcomes), outcomes) or call.obstacle
+        call.waits_for(_waiting_for(_unheard(members, outcomes), outcomes) or call.obstacle)
 
 
 def _raise_any_failure(call: Call, outcomes: dict[Member, Outcome]) -> None:
@@ -97,7 +98,7 @@ def _raise_any_failure(call: Call, outcomes: dict[Member, Outcome]) -> None:
         if isinstance(outcome, RouterFault):
             raise HadoopError(errors.YARN, f"Sub-cluster {member.id} gave no part of the answer: {outcome}.")
         if isinstance(outcome, HadoopError) and not has_none(outcome) and not denies_the_user(outcome):
-            call.missing = (member.id,)
+            call.lacks([member.id])
             if isinstance(outcome, WebRefusal) or all(isinstance(each, HadoopError) for each in outcomes.values()):
                 raise outcome
             message = f"Sub-cluster {member.id} gave no part of the answer: {outcome.message}"

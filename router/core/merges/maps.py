@@ -96,7 +96,7 @@ async def resource_profiles(parts: Parts) -> bytes:
     return response.SerializePartialToString()
 
 
-async def resource_profile(parts: Parts) -> bytes:
+async def resource_profile(parts: Parts[pb.GetResourceProfileRequestProto]) -> bytes:
     sizes = [pb.GetResourceProfileResponseProto.FromString(answer).resources for answer in parts.answers.values()]
     chosen = _choose_profile(parts.call.message.profile, sizes)
     return pb.GetResourceProfileResponseProto(resources=chosen).SerializePartialToString()

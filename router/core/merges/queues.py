@@ -6,12 +6,13 @@ from typing import NamedTuple
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.homes import summaries
-from router.core.homes.masters import by_application
+from router.core.homes.masters import Master, by_application
 from router.core.members.facts import is_fair, short_queue_name, walk_queues
 from router.core.members.state import Member
-from router.core.merges.lists import fold_reports, master_of, reports_from_summaries
+from router.core.merges.lists import reports_from_summaries
 from router.core.merges.maps import add_fields, keep_only
 from router.core.merges.parts import Parts
+from router.core.merges.protobuf_lists import fold_reports
 from yarnproto import ids, pb, resources, states
 
 _INT32, _INT64 = 2**31 - 1, 2**63 - 1
@@ -39,7 +40,7 @@ class _Base(NamedTuple):
     parent_maximum: float
 
 
-async def queue_info(parts: Parts) -> bytes:
+async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes:
     responses = {member: pb.GetQueueInfoResponseProto.FromString(answer) for member, answer in parts.answers.items()}
     queues = {member: response.queueInfo for member, response in responses.items() if response.HasField("queueInfo")}
     if not queues:
@@ -146,7 +147,8 @@ def _merge_applications(queues: dict[Member, pb.QueueInfoProto]) -> None:
         if len(group) == 1:
             merged.append(group[0][1])
         else:
-            merged += map(fold_reports, by_application(master_of(*each) for each in group))
+            found = by_application(Master(member, summaries.of_report(report), report) for member, report in group)
+            merged += (fold_reports([each.report for each in masters]) for masters in found)
     keep_only(next(iter(queues.values())).applications, merged)
 
 
@@ -162,8 +164,10 @@ def _merge_children(queues: dict[Member, pb.QueueInfoProto], path: str, members:
             first.childQueues.append(next(iter(same_child.values())))
 
 
-async def last_known_queue(federation: Federation, call: Call, member: Member) -> bytes | None:
-    request: pb.GetQueueInfoRequestProto = call.message
+async def last_known_queue(
+    federation: Federation, call: Call[pb.GetQueueInfoRequestProto], member: Member
+) -> bytes | None:
+    request = call.message
     if not member.facts.known:
         return None
     path = member.facts.paths_by_name.get(summaries.text(request.queueName))
@@ -175,7 +179,7 @@ async def last_known_queue(federation: Federation, call: Call, member: Member) -
         below = [each for each in member.facts.queues if each == path or each.startswith(f"{path}.")]
         names = [*below, *(each.rpartition(".")[2] for each in below)]  # older RMs report short names
         wanted = pb.GetApplicationsRequestProto(queues=names, application_states=states.UNFINISHED)
-        queue.applications.extend((await reports_from_summaries(federation, call, member, wanted)).applications)
+        queue.applications.extend(await reports_from_summaries(federation, call, member, wanted))
     if not request.includeChildQueues:
         queue.ClearField("childQueues")
     elif not request.recursive:

@@ -14,12 +14,12 @@ from router.frontends.console import links
 from router.frontends.console.denials import Denials
 from router.frontends.console.json_api import Json, ask_member, page_of
 from router.frontends.http import CALLER
+from statestore.batching import in_turns
 from statestore.records import DrillPhase
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 from yarnproto.json_form import to_dict
 
-_TURN = 500
 # A large RM takes a while over its list of nodes.
 _NODES_SECONDS = 3.0
 _TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True)
@@ -121,12 +121,11 @@ async def nodes(dispatcher: Dispatcher, request: web.Request) -> Json:
             failures[member] = error
             return []
         found = []
-        for count, item in enumerate(pb.EncodedList.FromString(answer).items, start=1):
-            node_id = pb.NodeReportProto.FromString(item).nodeId
-            if search.lower() in (name := f"{text(node_id.host)}:{node_id.port}").lower():
-                found.append((member, name, item))
-            if count % _TURN == 0:
-                await asyncio.sleep(0)
+        async for items in in_turns(pb.EncodedList.FromString(answer).items):
+            for item in items:
+                node_id = pb.NodeReportProto.FromString(item).nodeId
+                if search.lower() in (name := f"{text(node_id.host)}:{node_id.port}").lower():
+                    found.append((member, name, item))
         return sorted(found, key=lambda node: (len(node[1]), node[1]))  # node9 comes before node10
 
     parts = await asyncio.gather(*map(listed, members))

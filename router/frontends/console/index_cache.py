@@ -9,6 +9,7 @@ import structlog
 from router.core.federation import Federation
 from router.frontends.console.search_index import SearchIndex
 from statestore.backend import StoreError, StoreUnavailable
+from statestore.batching import in_turns
 from statestore.records import Home
 
 log = structlog.get_logger()
@@ -19,7 +20,6 @@ _FRESH_SECONDS = 1.0
 _COMMIT_SLACK_MS = 6000
 # How many of a member's last written records to try. With more changes than that, all is read again.
 _CATCH_UP_LIMITS = (50, 500, 4000)
-_TURN = 500
 # Only a full read shows what was deleted. Those are spaced out to take at most this share of the time.
 _RESCAN_SHARE = 0.01
 _LEAST_RESCAN_SECONDS = 30.0
@@ -88,9 +88,8 @@ class IndexCache:
                 homes = await self._written_since(member_id, closed, self.as_of_ms - _COMMIT_SLACK_MS)
                 if homes is None:
                     return False
-                for start in range(0, len(homes), _TURN):
-                    listing.update(homes[start : start + _TURN])
-                    await asyncio.sleep(0)
+                async for some in in_turns(homes):
+                    listing.update(some)
         return True
 
     async def _written_since(self, member_id: str, closed: bool, since_ms: int) -> list[Home] | None:

@@ -17,6 +17,7 @@ from router.core.members.state import Member
 from router.core.merges.parts import unreadable
 from router.core.methods import METHODS
 from router.core.retry import hold
+from router.frontends.http import status_of
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors
 from yarnproto.errors import HadoopError
@@ -58,7 +59,7 @@ async def ask_member(
                 raise HadoopError(errors.STANDBY, f"Sub-cluster {member.id} is not answering.")
             return await ask_one(member, name, caller, call.request, call.deadline)
 
-        return await hold(call, core.federation.random, attempt)
+        return await hold(call, attempt)
 
     return (await ask(dispatcher, replace(METHODS[name], handler=handler), caller, request, seconds))[1]
 
@@ -94,7 +95,7 @@ def answering(handler: JsonHandler) -> Handler:
         try:
             return as_json(await handler(request))
         except HadoopError as error:
-            return as_json({"error": error.headline}, _status_of(error))
+            return as_json({"error": error.headline}, status_of(error, 409))
         except (StoreUnavailable, StoreError):
             return as_json({"error": "The state store is not answering."}, 503)
         except DecodeError as error:
@@ -103,13 +104,3 @@ def answering(handler: JsonHandler) -> Handler:
             return as_json({"error": str(error)}, 400)
 
     return respond
-
-
-def _status_of(error: HadoopError) -> int:
-    if error.is_denial:
-        return 403
-    if error.is_not_found:
-        return 404
-    if error.is_try_later or error.class_name == errors.IO:
-        return 503
-    return 400 if error.class_name == errors.ILLEGAL_ARGUMENT else 409

@@ -4,17 +4,15 @@ import asyncio
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import AsyncIterator, Callable, Iterable
-from itertools import islice
 from operator import attrgetter
 from sys import intern
 
 from msgspec import Struct
 
+from statestore.batching import in_turns
 from statestore.records import Home, Phase
 from yarnproto import ids, pb
 
-# Other calls get a turn after this many rows.
-_TURN = 4000
 _STATE_NAMES = {int(number): name for name, number in pb.YarnApplicationStateProto.items()}
 _STATUS_NAMES = {int(number): name.removeprefix("APP_") for name, number in pb.FinalApplicationStatusProto.items()}
 _order = attrgetter("start_ms", "id")
@@ -72,10 +70,8 @@ class SearchIndex:
             self._by_id |= fresh
             runs.append(sorted(fresh.values(), key=_order))
             await asyncio.sleep(0)
-        merged = heapq.merge(*runs, key=_order)
-        while rows := list(islice(merged, _TURN)):
+        async for rows in in_turns(heapq.merge(*runs, key=_order)):
             self._oldest_first += rows
-            await asyncio.sleep(0)
 
     def update(self, homes: Iterable[Home]) -> None:
         for home in homes:
@@ -92,11 +88,6 @@ class SearchIndex:
     async def newest_first(
         self, narrow: Callable[[list[ApplicationRow]], list[ApplicationRow]], since_ms: int = 0
     ) -> list[ApplicationRow]:
-        """The rows that `narrow` keeps. It is given a few thousand at a time."""
+        """The rows that `narrow` keeps. It is given a few hundred at a time."""
         rows = self._oldest_first[bisect_left(self._oldest_first, (since_ms, ""), key=_order) :]
-        kept: list[ApplicationRow] = []
-        while rows:
-            kept += narrow(rows[: -_TURN - 1 : -1])
-            del rows[-_TURN:]
-            await asyncio.sleep(0)
-        return kept
+        return [row async for some in in_turns(reversed(rows)) for row in narrow(some)]

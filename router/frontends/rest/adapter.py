@@ -6,7 +6,7 @@ from aiohttp import web
 
 from router.core.calls import ANONYMOUS, Call, Method, Route, Service, perform
 from router.core.web_answers import REST_PREFIX, WebRefusal, status_and_body
-from router.frontends.http import BODY, CALLER
+from router.frontends.http import BODY, CALLER, status_of
 from router.frontends.rest import choice, shapes
 from router.frontends.rest.formats import format_for
 from router.frontends.rest.methods import REST_METHODS
@@ -19,13 +19,6 @@ MISSING_HEADER = "X-Yarn-Missing-Sub-Clusters"
 # In lower case, since an RM reads some of them in any.
 _NOT_PASSED_ON = ("user.name", "doas", "delegation", "op")
 _WEB_EXCEPTIONS = {400: "BadRequestException", 403: "ForbiddenException", 404: "NotFoundException"}
-_STATUSES = {
-    errors.APPLICATION_NOT_FOUND: 404,
-    errors.STANDBY: 503,
-    errors.RETRIABLE: 503,
-    errors.IO: 502,
-    errors.RPC_SERVER: 502,
-}
 
 
 def rest_routes(service: Service) -> list[web.AbstractRouteDef]:
@@ -95,7 +88,7 @@ def _headers(request: web.Request, call: Call, status: int) -> dict[str, str]:
 def _refusal(error: HadoopError, wants_xml: bool, is_named: bool) -> web.Response:
     if isinstance(error, WebRefusal):
         return web.Response(status=error.status, body=error.body, content_type=error.content_type)
-    status = (403 if is_named else 401) if error.is_denial else _STATUSES.get(error.class_name, 400)
+    status = 401 if error.is_denial and not is_named else status_of(error, 400)
     class_name = (
         f"org.apache.hadoop.yarn.webapp.{_WEB_EXCEPTIONS[status]}" if status in _WEB_EXCEPTIONS else error.class_name
     )

@@ -13,7 +13,7 @@ from yarnproto.pb.web_pb2 import WebRequest
 PARAMETERS = ("subcluster", "subclusterid")
 
 
-def chosen(federation: Federation, call: Call, *, must_choose: bool = False) -> list[Member] | None:
+def chosen(federation: Federation, call: Call[WebRequest], *, must_choose: bool = False) -> list[Member] | None:
     """The one member that the caller has named, or None for all. Raises ValueError."""
     given = [*call.message.sub_clusters, *_names_in_body(call.message)]
     names = set(filter(None, given))

@@ -9,6 +9,9 @@ from xml.parsers.expat import ExpatError
 import msgspec
 import xmltodict
 
+from router.core.calls import Call
+from router.core.web_answers import web_answer
+from yarnproto.nesting import TOO_DEEP, refuse_deep_nesting
 from yarnproto.pb.web_pb2 import WebRequest
 
 Tree = dict[str, Any]
@@ -18,8 +21,7 @@ _XML_DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>'
 # XML cannot hold these at all.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # Code that walks a tree recurses. A scheduler's tree takes three levels for each level of queues.
-_MAX_DEPTH = 128
-_TOO_DEEP = "it is nested too deeply"
+_MOST_LEVELS = 128
 
 
 def listed(value: Any) -> list[Any]:
@@ -67,16 +69,6 @@ def _with_repeats(pairs: list[tuple[str, Any]]) -> Tree:
     return tree
 
 
-def _shallow(tree: Tree) -> Tree:
-    """The same tree. Raises ValueError if it is too deep."""
-    level: list[Any] = [tree]
-    for _ in range(_MAX_DEPTH):
-        children = (each for node in level for each in (node.values() if isinstance(node, dict) else node))
-        if not (level := [each for each in children if isinstance(each, dict | list)]):
-            return tree
-    raise ValueError(_TOO_DEEP)
-
-
 class _Json:
     content_type = "application/json"
     _lists = msgspec.json.Decoder(dict[str, dict[str, list[msgspec.Raw]] | None])
@@ -86,10 +78,11 @@ class _Json:
         try:
             tree = json.loads(bytes(body), object_pairs_hook=_with_repeats)
         except RecursionError:
-            raise ValueError(_TOO_DEEP) from None
+            raise ValueError(TOO_DEEP) from None
         if not isinstance(tree, dict):
             raise ValueError("it is not a JSON object")
-        return _shallow(tree)
+        refuse_deep_nesting(tree, _MOST_LEVELS)
+        return tree
 
     def dump(self, tree: Tree, xml_root: str = "") -> bytes:
         return json.dumps(tree, separators=(",", ":")).encode()
@@ -98,7 +91,7 @@ class _Json:
         try:
             lists = self._lists.decode(body)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise ValueError(_TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
+            raise ValueError(TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
         return cast(Sequence[Buffer], (lists.get(outer) or {}).get(inner, ()))  # Raw is a buffer.
 
     def item_id(self, item: Buffer) -> bytes:
@@ -126,7 +119,8 @@ class _Xml:
             tree: Tree = xmltodict.parse(bytes(body), strip_whitespace=False)
         except (ExpatError, LookupError) as error:
             raise ValueError(str(error)) from None
-        return _shallow(tree)
+        refuse_deep_nesting(tree, _MOST_LEVELS)
+        return tree
 
     def dump(self, tree: Tree, xml_root: str = "") -> bytes:
         return _XML_DECLARATION + self._written({xml_root: tree} if xml_root else tree)
@@ -165,3 +159,7 @@ def body_of(request: WebRequest) -> Tree:
         return format_for(request.body_is_xml).load(request.body)
     except ValueError as error:
         raise ValueError(f"The body cannot be read: {error}") from None
+
+
+def answer_with(call: Call[WebRequest], tree: Tree, xml_root: str = "") -> bytes:
+    return web_answer(format_for(call.message.wants_xml).dump(tree, xml_root))

@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 
 from policies.model import Job
 from router.core.calls import Call, NoReply, Outcome, Unavailable
 from router.core.context import Core
 from router.core.members.fanout import ask_all
 from router.core.members.state import Member
-from router.core.merges.lists import CutTooShort
+from router.core.merges import lists
+from router.core.merges.gather import gather
 from router.core.merges.parts import unreadable
 from router.core.retry import hold
-from router.core.web_answers import WebRefusal, status_and_body, web_answer
+from router.core.web_answers import WebRefusal, status_and_body
 from router.frontends.rest import shapes, tree_merges
 from router.frontends.rest.choice import chosen
-from router.frontends.rest.formats import JSON, Tree, body_of, content, format_for, listed
+from router.frontends.rest.formats import Tree, answer_with, body_of, content, format_for, listed
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.master_variables import home_variables
@@ -30,23 +30,23 @@ def with_body(request: WebRequest, tree: Tree) -> bytes:
     return request.SerializeToString()
 
 
-async def new_application(core: Core, call: Call) -> bytes:
+async def new_application(core: Core, call: Call[WebRequest]) -> bytes:
     response = pb.GetNewApplicationResponseProto.FromString(await core.id_issuer.new_application(call))
-    return web_answer(format_for(call.message.wants_xml).dump(shapes.new_application_info(response), "NewApplication"))
+    return answer_with(call, shapes.new_application_info(response), "NewApplication")
 
 
-async def new_reservation(core: Core, call: Call) -> bytes:
+async def new_reservation(core: Core, call: Call[WebRequest]) -> bytes:
     """Releases differ in its shape, so our id is put into an RM's answer."""
     answer = await to_any_member(core, call)
     minted = pb.GetNewReservationResponseProto.FromString(await core.id_issuer.new_reservation(call)).reservation_id
     return re.sub(rb"reservation_[0-9]+_[0-9]+", ids.reservation_text(minted).encode(), answer)
 
 
-async def submit_application(core: Core, call: Call) -> bytes:
+async def submit_application(core: Core, call: Call[WebRequest]) -> bytes:
     tree = body_of(call.message)
     submission = content(tree, "application-id")
     context = shapes.submission_context(submission)
-    call.key = ids.application_text(context.application_id)
+    call.is_about(ids.application_text(context.application_id))
     spec = shapes.part(submission, "am-container-spec")
     own = listed(shapes.part(spec, "environment").get("entry"))
 
@@ -60,50 +60,40 @@ async def submit_application(core: Core, call: Call) -> bytes:
     return await core.submitter.place_application(call, context, request_for)
 
 
-async def submit_reservation(core: Core, call: Call) -> bytes:
+async def submit_reservation(core: Core, call: Call[WebRequest]) -> bytes:
     tree = body_of(call.message)
     request = shapes.reservation_request(content(tree, "reservation-id"))
-    call.key, call.request = ids.reservation_text(request.reservation_id), with_body(call.message, tree)
-    return await core.submitter.place_reservation(call, request)
+    call.is_about(ids.reservation_text(request.reservation_id))
+    return await core.submitter.place_reservation(call, request, with_body(call.message, tree))
 
 
-async def change_reservation(core: Core, call: Call) -> bytes:
+async def change_reservation(core: Core, call: Call[WebRequest]) -> bytes:
     named = shapes.text(content(body_of(call.message), "reservation-id"), "reservation-id")
-    call.key = ids.reservation_text(ids.parse_reservation(named))
+    call.is_about(ids.reservation_text(ids.parse_reservation(named)))
     return await core.forwarder.forward(call)
 
 
-async def list_reservations(core: Core, call: Call) -> bytes:
+async def list_reservations(core: Core, call: Call[WebRequest]) -> bytes:
     home = await core.forwarder.reservation_home(call, shapes.parameter(call.message, "reservation-id"))
     members = [home] if home else chosen(core.federation, call)
-    return await tree_merges.merged(core.federation, call, members, tree_merges.added_up, None)
+    return await gather(core.federation, call, members, tree_merges.added_up)
 
 
-async def list_applications(core: Core, call: Call) -> bytes:
-    members = chosen(core.federation, call)
-    ask = partial(
-        tree_merges.merged, core.federation, call, members, tree_merges.applications, tree_merges.summaries_stand_in
-    )
-    try:
-        return await ask()
-    except CutTooShort:
-        unlimited = WebRequest.FromString(call.request)
-        del unlimited.query[:]
-        unlimited.query.extend(each for each in call.message.query if each.name != "limit")
-        call.request = unlimited.SerializeToString()  # The merge still has the limit, in `call.message`.
-        return await ask()
+async def list_applications(core: Core, call: Call[WebRequest]) -> bytes:
+    members, form = chosen(core.federation, call), tree_merges.TreeApplications(call.message)
+    return await lists.applications(core.federation, call, members, form)
 
 
-async def queue_access(core: Core, call: Call) -> bytes:
+async def queue_access(core: Core, call: Call[WebRequest]) -> bytes:
     """A job may go to any member that has the queue."""
     members, queue = chosen(core.federation, call) or core.federation.members, call.message.key
     having = [member for member in members if queue in member.facts.paths_by_name]
     if not having:
         return await to_any_member(core, call)
-    return await tree_merges.merged(core.federation, call, having, tree_merges.strictest_access, None)
+    return await gather(core.federation, call, having, tree_merges.strictest_access)
 
 
-async def to_any_member(core: Core, call: Call) -> bytes:
+async def to_any_member(core: Core, call: Call[WebRequest]) -> bytes:
     """The first by id, so that the answer is steady. One that is slow gives way to the next."""
 
     async def attempt() -> bytes:
@@ -118,32 +108,34 @@ async def to_any_member(core: Core, call: Call) -> bytes:
                 break
         raise failure
 
-    return await hold(call, core.federation.random, attempt)
+    return await hold(call, attempt)
 
 
-async def _forward(core: Core, call: Call, member: Member) -> bytes:
-    return await hold(call, core.federation.random, lambda: member.forward(call, call.request))
+async def _forward(core: Core, call: Call[WebRequest], member: Member) -> bytes:
+    return await hold(call, lambda: member.forward(call, call.request))
 
 
-async def to_one_member(core: Core, call: Call) -> bytes:
+async def to_one_member(core: Core, call: Call[WebRequest]) -> bytes:
     members = chosen(core.federation, call) or core.federation.members
     if len(members) != 1:
         raise ValueError("Choose one sub-cluster with the parameter subCluster.")
     return await _forward(core, call, members[0])
 
 
-async def _ask_all(members: Sequence[Member], call: Call, request: bytes, may_resend: bool) -> dict[Member, Outcome]:
+async def _ask_all(
+    members: Sequence[Member], call: Call[WebRequest], request: bytes, may_resend: bool
+) -> dict[Member, Outcome]:
     # Time is kept for saying which members have answered.
     deadline = call.deadline - 0.5
     name = call.method.name
     return await ask_all(members, name, call.caller, request, deadline, safe_to_resend=may_resend, over_http=True)
 
 
-async def change_members(core: Core, call: Call, *, must_choose: bool = False) -> bytes:
+async def change_members(core: Core, call: Call[WebRequest], *, must_choose: bool = False) -> bytes:
     members = chosen(core.federation, call, must_choose=must_choose) or core.federation.members
     if len(members) == 1:
         return await _forward(core, call, members[0])
-    call.in_doubt = True
+    call.may_have_run()
     outcomes = await _ask_all(members, call, call.request, may_resend=False)
     failures = {member.id: each for member, each in outcomes.items() if not isinstance(each, bytes)}
     outcome = next(iter(outcomes.values()), None)
@@ -158,7 +150,7 @@ async def change_members(core: Core, call: Call, *, must_choose: bool = False) -
     raise HadoopError(errors.IO, f"Done on {done}. {reasons}")
 
 
-async def _owner(core: Core, call: Call, among: list[Member] | None, node_id: str) -> Member:
+async def _owner(core: Core, call: Call[WebRequest], among: list[Member] | None, node_id: str) -> Member:
     """If all members say that they have no such node, any of them is the one to say so."""
     question = WebRequest(verb="GET", path=f"/nodes/{shapes.segment(node_id)}").SerializeToString()
 
@@ -167,7 +159,9 @@ async def _owner(core: Core, call: Call, among: list[Member] | None, node_id: st
         outcomes = await _ask_all(members, call, question, may_resend=True)
         found = {member: status_and_body(each)[1] for member, each in outcomes.items() if isinstance(each, bytes)}
         try:
-            recency = {member: tree_merges.node_recency(JSON)(report) for member, report in found.items()}
+            recency = {
+                member: tree_merges.TreeNodes(WebRequest(), "node").recency(report) for member, report in found.items()
+            }
         except ValueError as error:
             raise unreadable(error) from None
         owner = max(recency, key=recency.__getitem__, default=None)
@@ -181,17 +175,17 @@ async def _owner(core: Core, call: Call, among: list[Member] | None, node_id: st
             raise Unavailable(f"not every sub-cluster has said whether it has node {node_id}")
         return owner or members[0]
 
-    return await hold(call, core.federation.random, attempt)
+    return await hold(call, attempt)
 
 
-async def to_node(core: Core, call: Call) -> bytes:
-    call.key = call.message.key or shapes.parameter(call.message, "nodeId")
-    if not call.key:
+async def to_node(core: Core, call: Call[WebRequest]) -> bytes:
+    call.audit_as(node_id := call.message.key or shapes.parameter(call.message, "nodeId"))
+    if not node_id:
         return await to_any_member(core, call)
-    return await _forward(core, call, await _owner(core, call, chosen(core.federation, call), call.key))
+    return await _forward(core, call, await _owner(core, call, chosen(core.federation, call), node_id))
 
 
-async def replace_labels(core: Core, call: Call) -> bytes:
+async def replace_labels(core: Core, call: Call[WebRequest]) -> bytes:
     entries = shapes.objects(content(body_of(call.message), "nodeToLabels"), "nodeToLabels")
     among = chosen(core.federation, call)
     owners = {await _owner(core, call, among, shapes.text(entry, "nodeId")) for entry in entries}
@@ -200,10 +194,10 @@ async def replace_labels(core: Core, call: Call) -> bytes:
     return await _forward(core, call, owners.pop())
 
 
-def recall_application(call: Call, report: pb.ApplicationReportProto) -> bytes:
-    return web_answer(format_for(call.message.wants_xml).dump({"app": shapes.application_info(report)}))
+def recall_application(call: Call[WebRequest], report: pb.ApplicationReportProto) -> bytes:
+    return answer_with(call, {"app": shapes.application_info(report)})
 
 
-def recall_state(call: Call, report: pb.ApplicationReportProto) -> bytes:
+def recall_state(call: Call[WebRequest], report: pb.ApplicationReportProto) -> bytes:
     state = pb.YarnApplicationStateProto.Name(report.yarn_application_state)
-    return web_answer(format_for(call.message.wants_xml).dump({"state": state}, "appstate"))
+    return answer_with(call, {"state": state}, "appstate")

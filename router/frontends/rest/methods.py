@@ -3,42 +3,38 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from router.core.calls import Call, Method, Route
-from router.core.context import Core, Handler
+from router.core.context import Handler, checked, forward
+from router.core.merges.gather import gather
 from router.core.merges.parts import Merge, StandIn
 from router.frontends.rest import handlers, shapes, token_handlers, tree_merges
 from router.frontends.rest.choice import chosen
-from yarnproto import errors, pb
-from yarnproto.errors import HadoopError
+from yarnproto import pb
 from yarnproto.pb.web_pb2 import WebRequest
 
-
-def _row(name: str, handler: Handler, route: Route = Route.ALL, *, changes: bool | None = None) -> Method:
-    async def checked(core: Core, call: Call) -> bytes:
-        try:
-            return await handler(core, call)
-        except ValueError as error:
-            raise HadoopError(errors.ILLEGAL_ARGUMENT, str(error)) from None
-
-    is_read = name.startswith("GET") if changes is None else not changes
-    may_resend = is_read or name.startswith("PUT /apps") or route is Route.PLACE
-    key = (lambda request: request.key) if route is Route.HOME else None
-    return Method(name, WebRequest, WebRequest, route, checked, key, not is_read, may_resend, over_http=True)
+_Recall = Callable[[Call[WebRequest], pb.ApplicationReportProto], bytes]
+_web = partial(Method, request_type=WebRequest, response_type=WebRequest, over_http=True, for_administrators=False)
 
 
-def _home(name: str, recall: Callable[[Call, pb.ApplicationReportProto], bytes] | None = None) -> Method:
-    row = _row(name, lambda core, call: core.forwarder.forward(call), Route.HOME)
-    return replace(
-        row, recall=recall, state_in=shapes.state_in if recall else None, kills=name == "PUT /apps/{app}/state"
+def _read(name: str, handler: Handler[WebRequest], route: Route = Route.ALL) -> Method:
+    return _web(name=name, route=route, handler=checked(handler), changes_state=False, safe_to_resend=True)
+
+
+def _change(name: str, handler: Handler[WebRequest], route: Route = Route.ALL, *, resend: bool = False) -> Method:
+    return replace(_read(name, handler, route), changes_state=True, safe_to_resend=resend)
+
+
+def _home(name: str, recall: _Recall | None = None, *, changes: bool, resend: bool = True) -> Method:
+    row = replace(_read(name, forward, Route.HOME), changes_state=changes, safe_to_resend=resend)
+    return replace(row, key=attrgetter("key"), recall=recall, state_in=shapes.state_in if recall else None)
+
+
+def _all(path: str, merge: Merge[WebRequest], stand_in: StandIn[WebRequest] | None = None) -> Method:
+    return _read(
+        f"GET {path}", lambda core, call: gather(core.federation, call, chosen(core.federation, call), merge, stand_in)
     )
-
-
-def _all(path: str, merge: Merge, stand_in: StandIn | None = None) -> Method:
-    async def handler(core: Core, call: Call) -> bytes:
-        return await tree_merges.merged(core.federation, call, chosen(core.federation, call), merge, stand_in)
-
-    return _row(f"GET {path}", handler)
 
 
 # A change that removes or replaces something reaches several members only if the caller says so.
@@ -47,50 +43,51 @@ _ATTEMPTS = "/apps/{app}/appattempts"
 
 # The most used come first, since they are tried in order.
 REST_METHODS = [
-    _row("POST /apps/new-application", handlers.new_application, Route.LOCAL, changes=False),
-    _home("GET /apps/{app}", handlers.recall_application),
-    _home("GET /apps/{app}/state", handlers.recall_state),
-    _home("PUT /apps/{app}/state", handlers.recall_state),
-    _row("POST /apps", handlers.submit_application, Route.PLACE),
-    _row("GET /apps", handlers.list_applications),
-    *(_home(f"{verb} /apps/{{app}}/{what}") for what in ("queue", "priority") for verb in ("GET", "PUT")),
-    _home("GET /apps/{app}/timeouts"),
-    _home("GET /apps/{app}/timeouts/{type}"),
-    _home("PUT /apps/{app}/timeout"),
-    _home(f"GET {_ATTEMPTS}"),
-    _home(f"GET {_ATTEMPTS}/{{attempt}}"),
-    _home(f"GET {_ATTEMPTS}/{{attempt}}/containers"),
-    _home(f"GET {_ATTEMPTS}/{{attempt}}/containers/{{id}}"),
-    _home("POST /containers/{container}/signal/{command}"),
-    _home("GET /scheduler/app-activities/{app}"),
+    _read("POST /apps/new-application", handlers.new_application, Route.LOCAL),
+    _home("GET /apps/{app}", handlers.recall_application, changes=False),
+    _home("GET /apps/{app}/state", handlers.recall_state, changes=False),
+    replace(_home("PUT /apps/{app}/state", handlers.recall_state, changes=True), ends_it=True),
+    _change("POST /apps", handlers.submit_application, Route.PLACE, resend=True),
+    _read("GET /apps", handlers.list_applications),
+    *(_home(f"GET /apps/{{app}}/{what}", changes=False) for what in ("queue", "priority")),
+    *(_home(f"PUT /apps/{{app}}/{what}", changes=True) for what in ("queue", "priority")),
+    _home("GET /apps/{app}/timeouts", changes=False),
+    _home("GET /apps/{app}/timeouts/{type}", changes=False),
+    _home("PUT /apps/{app}/timeout", changes=True),
+    _home(f"GET {_ATTEMPTS}", changes=False),
+    _home(f"GET {_ATTEMPTS}/{{attempt}}", changes=False),
+    _home(f"GET {_ATTEMPTS}/{{attempt}}/containers", changes=False),
+    _home(f"GET {_ATTEMPTS}/{{attempt}}/containers/{{id}}", changes=False),
+    _home("POST /containers/{container}/signal/{command}", changes=True, resend=False),
+    _home("GET /scheduler/app-activities/{app}", changes=False),
     _all("/appstatistics", tree_merges.added_up),
-    *(_row(f"GET {path}", handlers.to_any_member) for path in ("", "/info", "/userinfo")),
+    *(_read(f"GET {path}", handlers.to_any_member) for path in ("", "/info", "/userinfo")),
     _all("/metrics", tree_merges.added_up),
     _all("/scheduler", tree_merges.added_up),
     _all("/scheduler/bulk-activities", tree_merges.added_up),
-    _row("GET /scheduler/activities", handlers.to_node),
-    _row("POST /scheduler/logs", handlers.change_members),
-    _row("GET /scheduler-conf", handlers.to_one_member),
-    _row("PUT /scheduler-conf", _to_named_members),
-    _row("GET /queues/{queue}/access", handlers.queue_access),
+    _read("GET /scheduler/activities", handlers.to_node),
+    _change("POST /scheduler/logs", handlers.change_members),
+    _read("GET /scheduler-conf", handlers.to_one_member),
+    _change("PUT /scheduler-conf", _to_named_members),
+    _read("GET /queues/{queue}/access", handlers.queue_access),
     _all("/nodes", tree_merges.nodes),
-    _row("GET /nodes/{node}", handlers.to_node),
-    _row("GET /nodes/{node}/get-labels", handlers.to_node),
-    _row("POST /nodes/{node}/resource", handlers.to_node),
-    _row("POST /nodes/{node}/replace-labels", handlers.to_node),
-    _row("POST /replace-node-to-labels", handlers.replace_labels),
+    _read("GET /nodes/{node}", handlers.to_node),
+    _read("GET /nodes/{node}/get-labels", handlers.to_node),
+    _change("POST /nodes/{node}/resource", handlers.to_node),
+    _change("POST /nodes/{node}/replace-labels", handlers.to_node),
+    _change("POST /replace-node-to-labels", handlers.replace_labels),
     _all("/get-node-to-labels", tree_merges.added_up),
     _all("/label-mappings", tree_merges.added_up),
     _all("/get-node-labels", tree_merges.added_up, tree_merges.last_known_labels),
     _all("/get-rm-node-labels", tree_merges.added_up, tree_merges.last_known_labels),
-    _row("POST /add-node-labels", handlers.change_members),
-    _row("POST /remove-node-labels", _to_named_members),
-    _row("POST /reservation/new-reservation", handlers.new_reservation, changes=False),
-    _row("POST /reservation/submit", handlers.submit_reservation, Route.PLACE),
-    _row("POST /reservation/update", handlers.change_reservation),
-    _row("POST /reservation/delete", handlers.change_reservation),
-    _row("GET /reservation/list", handlers.list_reservations),
-    _row("POST /delegation-token", token_handlers.issue, Route.LOCAL),
-    _row("POST /delegation-token/expiration", token_handlers.renew, Route.LOCAL),
-    _row("DELETE /delegation-token", token_handlers.cancel, Route.LOCAL),
+    _change("POST /add-node-labels", handlers.change_members),
+    _change("POST /remove-node-labels", _to_named_members),
+    _read("POST /reservation/new-reservation", handlers.new_reservation),
+    _change("POST /reservation/submit", handlers.submit_reservation, Route.PLACE, resend=True),
+    _change("POST /reservation/update", handlers.change_reservation),
+    replace(_change("POST /reservation/delete", handlers.change_reservation), ends_it=True),
+    _read("GET /reservation/list", handlers.list_reservations),
+    _change("POST /delegation-token", token_handlers.issue, Route.LOCAL),
+    _change("POST /delegation-token/expiration", token_handlers.renew, Route.LOCAL),
+    _change("DELETE /delegation-token", token_handlers.cancel, Route.LOCAL),
 ]
