@@ -29,7 +29,7 @@ async def press(scope, name):
 async def run_drill(page, number, seconds):
     await press(page, "Run a drill")
     dialog = page.get_by_role("dialog")
-    await dialog.get_by_label("Member").select_option("west")
+    await dialog.get_by_label("Sub-cluster").select_option("west")
     await dialog.get_by_label("Seconds").fill(str(seconds))
     await dialog.get_by_label("Reason").fill("practice")
     await press(dialog, "Run")
@@ -107,7 +107,7 @@ async def test_an_administrator_cordons_and_runs_a_drill(rig, console, token):
         assert (change.author, change.reason) == ("olga", "new disks")
 
         await press(page, "Drain east")
-        await expect(dialog).to_contain_text("This would leave no member for: rule everything")
+        await expect(dialog).to_contain_text("This would leave no sub-cluster for: rule everything")
         await dialog.get_by_label("Reason").fill("a slip")
         await press(dialog, "Drain")
         await press(dialog, "Cancel")

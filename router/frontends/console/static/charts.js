@@ -40,7 +40,7 @@ export function loadChart(ids, samples) {
   const lines = ids.map((id, at) => h("path", { class: `line ${colour(at)}`, d: line(id).join("") }));
   const latest = samples.at(-1).loads;
   const legend = ids.map((id) => [id, typeof latest[id] === "number" ? percent(latest[id]) : "no data"]);
-  return chart("Memory in use per member, over time", lines, ["100%", "50%", "0"], [startMs, endMs], legend);
+  return chart("Memory in use per sub-cluster, over time", lines, ["100%", "50%", "0"], [startMs, endMs], legend);
 }
 
 export function placementsChart(ids, { start_ms: firstMs, bucket_ms: bucketMs, buckets: given, counts }) {
@@ -63,5 +63,5 @@ export function placementsChart(ids, { start_ms: firstMs, bucket_ms: bucketMs, b
   );
   const legend = ids.map((id) => [id, count(add(counts[id] ?? []))]);
   const span = [startMs, startMs + buckets * bucketMs];
-  return chart("Placements per member, over time", bars, [count(top), count(top / 2), "0"], span, legend);
+  return chart("Placements per sub-cluster, over time", bars, [count(top), count(top / 2), "0"], span, legend);
 }

@@ -58,9 +58,9 @@ dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());
 
 function stranding({ rules, queues }, needsForce = true) {
   const names = [...rules.map((name) => `rule ${name}`), ...queues.map((name) => `queue ${name}`)];
-  if (!names.length) return notice("No rule or queue would be left without a member.", "good");
+  if (!names.length) return notice("No rule or queue would be left without a sub-cluster.", "good");
   const force = field("Do it anyway", h("input", { type: "checkbox", name: "force", required: true }), "check");
-  return [notice(`This would leave no member for: ${names.join(", ")}.`), needsForce && force];
+  return [notice(`This would leave no sub-cluster for: ${names.join(", ")}.`), needsForce && force];
 }
 
 export const askToSignIn = () =>
@@ -106,7 +106,7 @@ export function askToRunDrill(members) {
     text: "Canary applications measure what users would see. The fault ends by itself.",
     fields: [
       field("Drill", select({ name: "kind", "data-previewed": true }, DRILLS)),
-      field("Member", select({ name: "member", "data-previewed": true }, members.map(({ id }) => [id, id]))),
+      field("Sub-cluster", select({ name: "member", "data-previewed": true }, members.map(({ id }) => [id, id]))),
       field("Seconds", h("input", { name: "seconds", type: "number", min: 1, max: 3600, required: true, value: 30 })),
       field("Canaries' queue", h("input", { name: "queue", required: true, value: "default" })),
       reasonField(),

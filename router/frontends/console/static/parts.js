@@ -70,7 +70,7 @@ export function choiceFilter(name, label, values, text = (value) => value) {
   return field(label, select({ name, value: chosen, oninput }, choices));
 }
 
-export const memberFilter = (status) => choiceFilter("member", "Member", status.members.map((member) => member.id));
+export const memberFilter = (status) => choiceFilter("member", "Sub-cluster", status.members.map((member) => member.id));
 
 export function pager({ page, pages, total, first, last }) {
   // A button that is really disabled would drop the keyboard's focus.

@@ -33,7 +33,7 @@ function reasons(placement) {
     return Object.hasOwn(rejected, id) ? [badge("rejected"), detail(rejected[id])] : badge("candidate");
   };
   const columns = [
-    ["Member", (id) => id],
+    ["Sub-cluster", (id) => id],
     ["Outcome", outcome],
     ["Score", (id) => (Object.hasOwn(scores, id) ? String(Number(scores[id].toPrecision(3))) : "–"), "number"],
   ];
@@ -45,7 +45,7 @@ function reasons(placement) {
       ["Policy", policy],
       rule && ["Policy version", version ? link(`#/policy/${version}`, version) : "The built-in default"],
     ]),
-    rule && table("Members considered", columns, members, (id) => id),
+    rule && table("Sub-clusters considered", columns, members, (id) => id),
   ];
 }
 

@@ -24,7 +24,7 @@ function list({ applications, paging }, status) {
   const columns = [
     ["Application", ({ id, name }) => [link(`#/applications/${id}`, name || "(no name)"), detail(id)], "subject"],
     ["State", (each) => [stateBadge(each), !each.finish_ms && isSilent(each.member) && badge("stale")], "tight"],
-    ["Member", (each) => each.member, "tight"],
+    ["Sub-cluster", (each) => each.member, "tight"],
     ["User", (each) => each.user],
     ["Queue", (each) => each.queue],
     ["Started", (each) => moment(each.start_ms), "number"],

@@ -8,7 +8,7 @@ const STATES = ["RUNNING", "NEW", "UNHEALTHY", "DECOMMISSIONING", "DECOMMISSIONE
 const memoryGauge = (used, all) => gauge(used / all, `${memory(used)} of ${memory(all)}`);
 const COLUMNS = [
   ["Node", (node) => outsideLink(node.page, node.name) || node.name, "tight"],
-  ["Member", (node) => node.member, "tight"],
+  ["Sub-cluster", (node) => node.member, "tight"],
   ["State", (node) => [badge(node.state), detail(node.health_report)]],
   ["Rack", (node) => node.rack, "tight"],
   ["Labels", (node) => node.labels.join(", ") || "–"],

@@ -21,7 +21,7 @@ function totals(members) {
   const nodes = isBlind ? "" : `${count(sum(heard, "nodes"))} nodes${without}`;
   const taking = members.filter((member) => !member.obstacle).length;
   return h("div", { key: "totals", class: "tiles" }, [
-    tile("Members taking work", `${taking} of ${members.length}`, nodes),
+    tile("Sub-clusters taking work", `${taking} of ${members.length}`, nodes),
     figure("Memory in use", percent(used / all), `${memory(used)} of ${memory(all)}`),
     figure("Running", count(sum(heard, "running")), "applications"),
     figure("Waiting", count(sum(heard, "pending")), `${memory(sum(heard, "pending_memory_mb"))} asked for`),
@@ -48,7 +48,7 @@ function membersTable({ members, is_administrator: isAdministrator }) {
   const to = (path, field, query) =>
     ifKnown((member) => link(address(path, { member: member.id, ...query }), count(member[field])));
   const columns = [
-    ["Member", name, "tight"],
+    ["Sub-cluster", name, "tight"],
     ["Health", (member) => [badge(member.status), detail(member.detail)]],
     ["Intent", (member) => badge(member.intent)],
     ["Memory", ifKnown(load)],
@@ -57,7 +57,8 @@ function membersTable({ members, is_administrator: isAdministrator }) {
     ["Waiting", to("applications", "pending", { state: "ACCEPTED" }), "number"],
     isAdministrator && ["Change", actions, "actions"],
   ];
-  return table("Members", columns, members, ({ id }) => id, "No members yet. Add one with yarn-router subcluster add.");
+  const whenEmpty = "No sub-clusters yet. Add one with yarn-router subcluster add.";
+  return table("Sub-clusters", columns, members, ({ id }) => id, whenEmpty);
 }
 
 export const overview = {
@@ -70,7 +71,7 @@ export const overview = {
     return [
       heading("Overview"),
       totals(status.members),
-      card("Members", membersTable(status)),
+      card("Sub-clusters", membersTable(status)),
       h("div", { key: "charts", class: "columns" }, [
         card("Load", detail("Memory in use, as this tab has seen it"), loadChart(ids, samples)),
         card("Placements", placements.loading ? empty("Reading the store…") : [note, placementsChart(ids, placements)]),

@@ -29,7 +29,7 @@ export const queues = {
       ...status.members.map(({ id }) => [id, (queue) => share(queue, id, absent), "tight"]),
     ];
     return [
-      heading("Queues", detail("A bar shows how much of its guarantee on that member a queue is using.")),
+      heading("Queues", detail("A bar shows how much of its guarantee on that sub-cluster a queue is using.")),
       data.stale.length > 0 && notice(`The last known figures stand in for ${data.stale.join(", ")}.`),
       absent.length > 0 && notice(`The queues of ${absent.join(", ")} are missing from this list.`),
       data.problems.map((problem) => notice(problem, "bad")),
