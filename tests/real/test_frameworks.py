@@ -1,6 +1,8 @@
 """Spark and MapReduce with the one client configuration that `client-config` prints."""
 
 import asyncio
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,17 +10,20 @@ from pathlib import Path
 import pytest
 
 from localhadoop import Federation, SubClusterSpec
+from localhadoop.confdir import core_site, write_conf_dir
 from localhadoop.java import java_environment
 from localrouter.child_process import RouterProcess
 from localrouter.driver import Driver
 from router.client import launch
 from tests.commands import yarn_router
-from tests.real.helpers import application_id_in, reports_by_member, succeeded
+from tests.real.helpers import application_id_in, reports_by_member, succeeded, wait_for
 from tests.released.files import client_file
 from yarnproto import pb
 
 pytestmark = pytest.mark.real
 
+GUIDE = Path(__file__).parents[2] / "docs/getting-started.md"
+LOOPBACK = ("SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME")
 SUM_OF_SQUARES = """
 import sys
 from pyspark import SparkContext
@@ -59,14 +64,12 @@ async def steer_to(hadoop):
             await driver.kill(application_id)
 
 
-def spark_submit(directory, yarn_site, mode):
+def spark_environment(directory, more_defaults=None):
+    """That of a machine on which Spark is set up for these clusters."""
     import pyspark
 
-    (directory / "conf").mkdir()
-    (directory / "conf/yarn-site.xml").write_text(yarn_site)
-    (directory / "job.py").write_text(SUM_OF_SQUARES)
     home = Path(pyspark.__file__).parent
-    settings = {
+    defaults = {
         # The nodes are this machine, so Spark's jars need not be copied to them.
         "spark.yarn.jars": f"local:{home}/jars/*",
         "spark.yarn.stagingDir": directory.as_uri(),
@@ -77,20 +80,41 @@ def spark_submit(directory, yarn_site, mode):
         "spark.ui.enabled": "false",
         "spark.yarn.maxAppAttempts": 1,
         **{f"spark.{scope}Env.{name}": "127.0.0.1" for scope in ("yarn.appMaster", "executor") for name in LOOPBACK},
+        **(more_defaults or {}),
     }
+    (directory / "spark").mkdir()
+    (directory / "spark/spark-defaults.conf").write_text("".join(f"{key} {value}\n" for key, value in defaults.items()))
     environment = java_environment() | dict.fromkeys(LOOPBACK, "127.0.0.1")
-    environment |= {"SPARK_HOME": str(home), "HADOOP_CONF_DIR": str(directory / "conf"), "HADOOP_USER_NAME": "alice"}
-    command = [home / "bin/spark-submit", "--master=yarn", f"--deploy-mode={mode}", "--verbose"]
-    command += [f"--conf={name}={value}" for name, value in settings.items()]
-    command += [directory / "job.py", directory / "total"]
-    result = succeeded(
-        subprocess.run(command, env=environment, cwd=directory, capture_output=True, text=True, timeout=400)
-    )
+    return environment | {
+        "PATH": f"{home}/bin:{Path(sys.executable).parent}:{environment['PATH']}",
+        "SPARK_HOME": str(home),
+        "SPARK_CONF_DIR": str(directory / "spark"),
+        "HADOOP_USER_NAME": "alice",
+    }
+
+
+def shell(script, directory, environment):
+    options = {"cwd": directory, "env": environment, "capture_output": True, "text": True, "timeout": 400}
+    return succeeded(subprocess.run(["sh", "-ec", script], **options))
+
+
+def spark_submit(directory, yarn_site, mode):
+    (directory / "conf").mkdir()
+    (directory / "conf/yarn-site.xml").write_text(yarn_site)
+    (directory / "job.py").write_text(SUM_OF_SQUARES)
+    environment = spark_environment(directory) | {"HADOOP_CONF_DIR": str(directory / "conf")}
+    command = f'spark-submit --master=yarn --deploy-mode={mode} --verbose job.py "$PWD/total"'
+    result = shell(command, directory, environment)
     assert (directory / "total").read_text() == "338350"
     return application_id_in(result)
 
 
-LOOPBACK = ("SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME")
+def substituted(text, replacements):
+    """Fails if the guide no longer has one of them, so that no command goes to an example's address."""
+    for example, real in replacements.items():
+        assert example in text
+        text = text.replace(example, real)
+    return text
 
 
 def word_count(hadoop, directory, yarn_site, **options):
@@ -110,7 +134,36 @@ def cases(*quick, full):
     return [*quick, *(pytest.param(*case, marks=pytest.mark.full) for case in full)]
 
 
-@pytest.mark.parametrize(("mode", "home"), cases(("cluster", "west"), full=[("cluster", "east"), ("client", "west")]))
+async def test_the_getting_started_guide_as_written(hadoop, steer_to, tmp_path):
+    _install, serve, *steps = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+    examples = ("rm.east:8032", "rm1.west:8032", "rm2.west:8032")
+    real = (*hadoop["east"].client_addresses, *hadoop["west"].client_addresses)
+    program, command, *arguments = shlex.split(substituted(serve, dict(zip(examples, real, strict=True))))
+    assert (program, command) == ("yarn-router", "serve")
+    # The reader's own files name east, so the job reaches west only if the router's addresses win.
+    own_settings = {**hadoop["east"].connection_properties(), "yarn.application.classpath": "/opt/own-jars/*"}
+    write_conf_dir(tmp_path / "own", {"core-site": core_site(tmp_path), "yarn-site": own_settings})
+    await steer_to("west")
+
+    with RouterProcess(tmp_path / "router", *arguments) as router:
+        environment = spark_environment(tmp_path, {"spark.yarn.populateHadoopClasspath": "true"})
+        environment |= {"YARN_ROUTER_ADDRESS": router.grpc, "YARN_ROUTER_STATE_DIR": str(router.directory)}
+        # A reader takes longer to open a terminal than the router does to learn its sub-clusters' addresses.
+        wait_for(lambda: subprocess.run(["yarn-router", "doctor"], env=environment, check=False).returncode == 0)
+        script = substituted("".join(steps), {"/etc/hadoop/conf": str(tmp_path / "own"), "127.0.0.1:8050": router.rpc})
+        printed = shell(script, tmp_path, environment).stdout
+
+    assert re.findall(r"^(\w+) +active +healthy", printed, re.MULTILINE) == ["east", "west"]
+    (application_id,) = re.findall(r"^(application_\S+) +FINISHED +SUCCEEDED", printed, re.MULTILINE)
+    assert re.search(r"^sub-cluster +west$", printed, re.MULTILINE)
+    await assert_succeeded_on(hadoop, "west", application_id)
+    (driver_logs,) = (hadoop["west"].node_manager.container_logs / application_id).glob("*_000001")
+    assert "338350" in (driver_logs / "stdout").read_text().split()
+    assert "/opt/own-jars/*" in (driver_logs / "launch_container.sh").read_text()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("mode", "home"), [("cluster", "east"), ("client", "west")])
 async def test_spark(hadoop, yarn_site, steer_to, tmp_path, mode, home):
     await steer_to(home)
     await assert_succeeded_on(hadoop, home, spark_submit(tmp_path, yarn_site, mode))
