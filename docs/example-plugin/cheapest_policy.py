@@ -1,4 +1,4 @@
-"""An example plug-in: the member with the lowest price, by a label of the members."""
+"""An example plug-in. It reads each sub-cluster's price from a label, and picks the cheapest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
