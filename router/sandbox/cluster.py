@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -14,13 +14,19 @@ from router.core.methods import METHODS
 from router.sandbox import reports
 from router.sandbox.scheduler import Scheduler, SimulatedApplication
 from yarnproto import errors, ids, pb, resources, states
+from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 from yarnproto.queue_paths import full_path
 
-if TYPE_CHECKING:
-    from router.sandbox.resource_manager import SimulatedRM
-
 _MAX_TAGS = 10
+
+
+class RMStatus:
+    """What a cluster and its web pages know of one of its RMs."""
+
+    cluster: "SimulatedCluster"
+    address = admin_address = web_address = Address("127.0.0.1", 0)  # Any port, until it has started.
+    is_active = False
 
 
 class SimulatedCluster:
@@ -38,7 +44,7 @@ class SimulatedCluster:
     ) -> None:
         self.name = name
         self.nodes = nodes
-        self.resource_managers: list[SimulatedRM] = []
+        self.resource_managers: list[RMStatus] = []
         self.node_size = reports.resource(node_memory, node_vcores)
         self.node_labels = node_labels
         self.scheduler = Scheduler(nodes * node_memory, queues or {"default": 1.0}, clock, keep_finished)

@@ -14,15 +14,13 @@ from router.core.calls import Answer, Call
 from router.core.methods import METHODS
 from router.frontends.rpc import RpcServer
 from router.runtime.sockets import bind, reserved
-from router.sandbox.cluster import SimulatedCluster
+from router.sandbox.cluster import RMStatus, SimulatedCluster
 from router.sandbox.web_pages import web_application
 from yarnproto import errors
-from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 from yarnproto.pb import ha_pb2
 from yarnproto.rpc.framing import ADMIN_PROTOCOL, CLIENT_PROTOCOL, HA_PROTOCOL
 
-_ANY_PORT = Address("127.0.0.1", 0)
 # Only their names are read here.
 _HA_METHODS = {
     name: replace(HADOOP_ADMIN_METHODS["refreshQueues"], name=name)
@@ -30,15 +28,13 @@ _HA_METHODS = {
 }
 
 
-class SimulatedRM:
+class SimulatedRM(RMStatus):
     def __init__(
         self, cluster: SimulatedCluster, pages: "Callable[[SimulatedRM], web.Application]" = web_application
     ) -> None:
         self._pages = pages
         self.cluster = cluster
         self._purpose = f"simulated sub-cluster {cluster.name}"
-        self.address = self.admin_address = self.web_address = _ANY_PORT
-        self.is_active = False
         self.server = RpcServer(self, {CLIENT_PROTOCOL: METHODS})
         self.admin = _AdminPort(self)
         self.recent_calls: deque[Call] = deque(maxlen=1000)
@@ -48,7 +44,7 @@ class SimulatedRM:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        ports = (self._stack.enter_context(reserved(_ANY_PORT, self._purpose)) for _ in range(3))
+        ports = (self._stack.enter_context(reserved(RMStatus.address, self._purpose)) for _ in range(3))
         self.address, self.admin_address, self.web_address = ports
         await self.start()
         self._stack.callback(self.stop)

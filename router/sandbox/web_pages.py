@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import web
 
@@ -11,18 +11,16 @@ from router.core.methods import METHODS
 from router.core.web_answers import REST_PREFIX
 from router.frontends.rest import shapes
 from router.frontends.rest.formats import Tree, content, format_for
+from router.sandbox.cluster import RMStatus
 from yarnproto import ids, pb, states
 from yarnproto.errors import HadoopError
 from yarnproto.pb.web_pb2 import WebRequest
-
-if TYPE_CHECKING:
-    from router.sandbox.resource_manager import SimulatedRM
 
 # The status, the tree, and its root if only XML has one.
 _Page = tuple[int, Tree, str]
 
 
-def web_application(rm: "SimulatedRM") -> web.Application:
+def web_application(rm: RMStatus) -> web.Application:
     application = web.Application()
     application.router.add_get("/conf", partial(_configuration, rm))
     application.router.add_get("/{page:(cluster|node).*}", _no_pages)
@@ -36,7 +34,7 @@ async def _no_pages(request: web.Request) -> web.Response:
     return web.Response(text="This sub-cluster is simulated. A real one has its own pages and logs here.\n")
 
 
-async def _configuration(rm: "SimulatedRM", request: web.Request) -> web.Response:
+async def _configuration(rm: RMStatus, request: web.Request) -> web.Response:
     by_id = {f"rm{number}": each for number, each in enumerate(rm.cluster.resource_managers, start=1)}
     settings: dict[str, object] = {"ha.enabled": "true", "ha.rm-ids": ",".join(by_id)}
     for rm_id, each in by_id.items():
@@ -50,7 +48,7 @@ async def _configuration(rm: "SimulatedRM", request: web.Request) -> web.Respons
 class _Visit:
     """One request, answered through the cluster's RPC methods."""
 
-    def __init__(self, rm: "SimulatedRM", request: web.Request, body: Tree) -> None:
+    def __init__(self, rm: RMStatus, request: web.Request, body: Tree) -> None:
         self._rm = rm
         self._request = request
         self._body = body
@@ -121,7 +119,7 @@ _PAGES: dict[str, Callable[[_Visit], _Page]] = {
 }
 
 
-async def _serve(rm: "SimulatedRM", page: Callable[[_Visit], _Page], request: web.Request) -> web.Response:
+async def _serve(rm: RMStatus, page: Callable[[_Visit], _Page], request: web.Request) -> web.Response:
     if not rm.is_active and page is not _Visit.info:
         return web.Response(status=307, text="This is standby RM.", headers={"Refresh": "3"})
     form = format_for("/xml" in request.headers.get("Accept", ""))
