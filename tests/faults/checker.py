@@ -5,10 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from yarnproto import ids
+
 
 @dataclass
 class Stay:
-    """A time during which an RM had an application."""
+    """A time during which an RM had an application or a reservation."""
 
     member: str
     user: str
@@ -21,7 +23,7 @@ class Stay:
 
 @dataclass(frozen=True)
 class Exchange:
-    kind: str  # submit, poll or kill
+    kind: str  # submit, poll or kill; for a reservation: submit, list or delete
     user: str
     start: float
     end: float
@@ -42,17 +44,29 @@ class History:
     records_rewound: dict = field(default_factory=lambda: defaultdict(list))
     members_removed: dict = field(default_factory=dict)
     ids_repeated: list = field(default_factory=list)
+    # By application: the reservation that it names.
+    reservations: dict = field(default_factory=dict)
 
     def violations(self):
         broken = [f"{promise}: {each}" for each in self.owners for promise in self._broken_for(each)]
+        broken += [f"ran away from its reservation: {each}" for each in self.reservations if self._has_strayed(each)]
         return broken + [f"given out twice: {each}" for each in self.ids_repeated]
 
-    def _broken_for(self, application_id):
-        stays, owner = self.stays[application_id], self.owners[application_id]
+    def _has_strayed(self, application_id):
+        """Its reservation was in another sub-cluster all the time from its first submit until an RM took it."""
+        submitted = min((each.start for each in self.exchanges[application_id]), default=-math.inf)
+        return any(
+            reserved.member != stay.member and reserved.start < submitted and stay.start < reserved.end
+            for reserved in self.stays[self.reservations[application_id]]
+            for stay in self.stays[application_id]
+        )
+
+    def _broken_for(self, home_id):
+        stays, owner = self.stays[home_id], self.owners[home_id]
 
         def was_there(start, end):
             # Once its member is removed, an ended application lasts as long as its record.
-            has_lapsed = any(moment < end for moment in self.records_deleted[application_id])
+            has_lapsed = any(moment < end for moment in self.records_deleted[home_id])
             kept = (
                 each
                 for each in stays
@@ -61,7 +75,7 @@ class History:
             return any(stay.start < start and end < stay.end for stay in kept)
 
         # A run leaves no trace once the store has lost its record and the RM has forgotten it too.
-        rewinds = self.records_rewound[application_id]
+        rewinds = self.records_rewound[home_id]
         runs = [stay for stay in stays if stay.ran]
         if any(
             first.member != second.member
@@ -75,10 +89,12 @@ class History:
             yield "started on a removed member"
         # A late copy of a submit starts an id again on an RM that has forgotten it. The record is of the first run.
         first_run = runs[:1]
-        for moment in self.records_deleted[application_id]:
-            if any(stay.start < moment < min(stay.finished, stay.end) for stay in first_run):
+        for moment in self.records_deleted[home_id]:
+            # No sweep looks for reservations, so one whose record went back in time may be left without any.
+            is_excused = ids.is_reservation(home_id) and any(at < moment for at in rewinds)
+            if not is_excused and any(stay.start < moment < min(stay.finished, stay.end) for stay in first_run):
                 yield "a live record was deleted"
-        for each in self.exchanges[application_id]:
+        for each in self.exchanges[home_id]:
             if each.outcome == "not found" and was_there(each.start, each.end):
                 yield "a false not-found"
             if each.is_accepted and not any(stay.start <= each.end for stay in stays):

@@ -5,7 +5,8 @@ import asyncio
 from localrouter.driver import Driver
 from router.core.calls import Unavailable
 from tests.faults.checker import Exchange
-from yarnproto import ids, states
+from tests.faults.plan import lacks_the_reservation
+from yarnproto import errors, ids, states
 from yarnproto.errors import HadoopError
 
 
@@ -28,7 +29,8 @@ class Client:
             except Unavailable:
                 outcome = "try later"
             except HadoopError as error:
-                outcome = "not found" if error.is_not_found else "try later" if error.is_try_later else "refused"
+                is_absent = error.is_not_found or lacks_the_reservation(error)
+                outcome = "not found" if is_absent else "try later" if error.is_try_later else "refused"
             if note:
                 note(start, outcome, answer)
             if outcome != "try later":
@@ -37,7 +39,7 @@ class Client:
             await asyncio.sleep(self._random.uniform(0.2, 0.6) if attempt else 0)
         return outcome, answer
 
-    async def _exchange(self, kind, application_id, work, must_succeed=False):
+    async def _exchange(self, kind, home_id, work, must_succeed=False):
         def note(start, outcome, answer):
             report = answer if kind == "poll" else None
             is_accepted = report is not None and report.yarn_application_state not in states.ARRIVING
@@ -49,7 +51,7 @@ class Client:
         noted = []
         result = await self._with_failover(work, note)
         noted[-1] = Exchange(**vars(noted[-1]) | {"must_succeed": must_succeed})
-        self._history.exchanges[application_id] += noted
+        self._history.exchanges[home_id] += noted
         return result
 
     async def new_id(self):
@@ -81,3 +83,26 @@ class Client:
             must_submit = outcome == "not found"
             await asyncio.sleep(0.2)
         return False
+
+    async def new_reservation_id(self):
+        _, answer = await self._with_failover(lambda driver: driver.call("getNewReservation"))
+        return answer and ids.reservation_text(answer.reservation_id)
+
+    async def reserve(self, reservation_id, definition):
+        fields = {"reservation_id": ids.parse_reservation(reservation_id), "reservation_definition": definition}
+        await self._exchange("submit", reservation_id, lambda d: d.call("submitReservation", queue="default", **fields))
+
+    async def find_reservation(self, reservation_id):
+        """Only for when faults have ended: a list may leave out a silent sub-cluster."""
+
+        async def find(driver):
+            if not (await driver.call("listReservations", queue="default", reservation_id=reservation_id)).reservations:
+                raise HadoopError(errors.YARN, f"{reservation_id} is unknown.")
+
+        await self._exchange("list", reservation_id, find, must_succeed=True)
+
+    async def delete_reservation(self, reservation_id, must_succeed=False):
+        proto_id = ids.parse_reservation(reservation_id)
+        await self._exchange(
+            "delete", reservation_id, lambda d: d.call("deleteReservation", reservation_id=proto_id), must_succeed
+        )

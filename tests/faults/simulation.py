@@ -53,10 +53,21 @@ _FACTS = Facts(_NEW, learned_with_nodes=True)
 _FIRST_PULSE = Pulse("origin", "first", (EPOCH - 60) * 1000, EPOCH * 1000)
 _LONG, _SHORT = launch(["sleep", "999999"]), launch(["sleep", "0.5"])
 _REFUSED = launch(["sleep", "1"], tags=map(str, range(11)))
+# One outlasts every history, one ends before its record's time is up, and one is refused.
+_LASTING, _BRIEF, _PAST = (
+    pb.ReservationDefinitionProto(arrival=EPOCH * 1000, deadline=(EPOCH + seconds) * 1000)
+    for seconds in (10**6, 3600, 0)
+)
 
 
 def _foreign_id(number):
     return f"application_1234_000{number}"
+
+
+def _naming(reservation_id, job):
+    named = pb.ApplicationSubmissionContextProto(reservation_id=ids.parse_reservation(reservation_id))
+    named.MergeFrom(job)
+    return named
 
 
 class RouterHost:
@@ -147,6 +158,7 @@ class World:
             self.database.put(Document(MEMBERS.name, name, 1, msgspec.json.encode(SubClusterInfo(name, (name,)))), 0)
         self.database.put(Document(PULSE.name, ONLY, 1, msgspec.json.encode(_FIRST_PULSE)), 0)
         self.goes_back = self.random.random() < 0.3
+        self.reserves = seed % 4 == 3
         self.tasks = []
         self.hosts = [RouterHost(self) for _ in range(self.random.choice((2, 2, 3)))]
 
@@ -156,6 +168,10 @@ class World:
 
     def client(self, user, hosts=None):
         return Client(self.history, hosts or self.hosts, user, self.clock, self.random, tries=4)
+
+    def patient_client(self, user):
+        """It never heard the answer, and tries for longer than a new era makes it wait."""
+        return Client(self.history, self.hosts, user, self.clock, self.random, tries=8)
 
     async def pause(self, longest):
         await asyncio.sleep(self.random.uniform(0, longest))
@@ -168,22 +184,57 @@ class World:
             "submitApplication", Caller(f"user-{number}"), request.SerializeToString()
         )
 
-    async def application(self, number, has_started):
+    def is_new(self, home_id, user):
+        """Notes whose an id is. None stands for one that no router gave out."""
+        if home_id in self.history.owners:
+            self.history.ids_repeated.append(home_id)
+        elif home_id is not None:
+            self.history.owners[home_id] = user
+            return True
+        return False
+
+    async def reservation(self):
+        random, user = self.random, "user-0"
+        await self.pause(0.5)
+        is_foreign = random.random() < 0.2
+        reservation_id = "reservation_1234_0001" if is_foreign else await self.client(user).new_reservation_id()
+        if not self.is_new(reservation_id, user):
+            return
+        definition = random.choice((_LASTING, _LASTING, _LASTING, _BRIEF, _PAST))
+
+        async def sender(wanted):
+            await self.pause(0.05)
+            await self.client(user).reserve(reservation_id, wanted)
+
+        async def afterwards():
+            if self.goes_back:
+                await self.pause(4)
+                await self.patient_client(user).reserve(reservation_id, definition)
+            for step in random.choice(("", "", "delete", "delete submit")).split():
+                await self.pause(1)
+                await (sender(definition) if step == "submit" else self.client(user).delete_reservation(reservation_id))
+
+        sent = (definition, random.choice((definition, _LASTING)), definition)[: random.choice((1, 2, 2, 3))]
+        await asyncio.gather(*map(sender, sent))
+        await asyncio.gather(self.application(0, False, reservation_id), afterwards())
+
+    async def application(self, number, has_started, reservation_id=None):
         random, user = self.random, f"user-{number}"
-        await self.pause(4 if self.goes_back and number else 0.5)
+        await self.pause(4 if self.goes_back and (number or reservation_id) else 0.5)
         is_foreign = has_started or random.random() < 0.2
         application_id = _foreign_id(number) if is_foreign else await self.client(user).new_id()
-        if application_id is None:
+        if not self.is_new(application_id, user):
             return
-        if application_id in self.history.owners:
-            self.history.ids_repeated.append(application_id)
-            return
-        self.history.owners[application_id] = user
+        if reservation_id:
+            self.history.reservations[application_id] = reservation_id
         context = _LONG if has_started else random.choice((_LONG, _LONG, _SHORT, _SHORT, _REFUSED))
+
+        async def submit(client, job):
+            await client.submit(application_id, _naming(reservation_id, job) if reservation_id else job)
 
         async def sender(job):
             await self.pause(0.05)
-            await self.client(user).submit(application_id, job)
+            await submit(self.client(user), job)
 
         if random.random() < 0.1:
             self.spawn(self.squat(application_id))
@@ -191,9 +242,9 @@ class World:
         await asyncio.gather(
             *(sender(job) for job in (context, random.choice((context, _LONG)), context)[: random.choice((1, 2, 2, 3))])
         )
-        if self.goes_back:  # It never heard the answer, and tries for longer than a new era makes it wait.
+        if self.goes_back:
             await self.pause(4)
-            await Client(self.history, self.hosts, user, self.clock, random, tries=8).submit(application_id, context)
+            await submit(self.patient_client(user), context)
         await self.pause(1)
         await random.choice((self.client(user).poll, self.client(user).kill))(application_id)
 
@@ -203,7 +254,11 @@ class World:
             await Driver(self.random.choice(self.hosts), "squatter", 20).submit(_REFUSED, application_id)
 
     async def go_back_in_time(self):
-        await self.pause(0.6)
+        if self.reserves and self.random.random() < 0.5:  # The backup has a claim that may yet move.
+            while not self.database.homes and self.clock() < 2:
+                await asyncio.sleep(0.01)
+        else:
+            await self.pause(0.6)
         backup = self.database.backup()
         await self.pause(3)
         if self.random.random() < 0.5:  # a failover
@@ -234,11 +289,21 @@ class World:
             if kind == "removed" and isinstance(answer, bytes):
                 self.history.members_removed[rm.name] = self.clock()
 
+    async def find_and_end(self, home_id, user):
+        is_reservation = ids.is_reservation(home_id)
+        for host in self.hosts:
+            client = self.client(user, [host])
+            await (client.find_reservation(home_id) if is_reservation else client.poll(home_id, must_succeed=True))
+        client = self.client(user)
+        await (client.delete_reservation if is_reservation else client.kill)(home_id, must_succeed=True)
+
     async def run(self):
-        have_started = [self.random.random() < 0.08 for _ in range(self.random.choice((1, 1, 2)))]
+        unreserved = 0 if self.reserves else self.random.choice((1, 1, 2))
+        have_started = [self.random.random() < 0.08 for _ in range(unreserved)]
         for number in compress(count(), have_started):
             self.start_directly(number)
         work = [
+            *([self.reservation()] if self.reserves else []),
             *(self.application(*each) for each in enumerate(have_started)),
             *(self.event() for _ in range(self.random.randrange(5))),
             *([self.go_back_in_time()] if self.goes_back else []),
@@ -253,10 +318,8 @@ class World:
             for _ in range(2):
                 await self.random.choice(self.hosts).sweep()
                 await asyncio.sleep(RETENTION_SECONDS + 1)
-        for application_id, user in self.history.owners.items():
-            for host in self.hosts:
-                await self.client(user, [host]).poll(application_id, must_succeed=True)
-            await self.client(user).kill(application_id, must_succeed=True)
+        for home_id, user in self.history.owners.items():
+            await self.find_and_end(home_id, user)
         for task in self.tasks:
             if task.done():
                 task.result()

@@ -10,7 +10,7 @@ from router.sweep import Sweeper
 from statestore.records import Phase
 from statestore.store import Swap
 from tests.faults.simulation import simulate
-from yarnproto import errors
+from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 
 pytestmark = pytest.mark.slow
@@ -64,6 +64,16 @@ def count_on_from_the_store(real, issued, now_ms, era, highest_seen):
     return real(issued, now_ms - now_ms % 60_000, era, (0, 0))
 
 
+async def send_a_reservation_before_its_claim_is_durable(real, sender, swap):
+    if ids.is_reservation(swap.id):
+        return await send_before_the_claim_is_durable(real, sender, swap)
+    return await real(sender, swap)
+
+
+async def lose_sight_of_the_reservation(real, forwarder, call, home_id, inquiry):
+    return None
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "violation"),
     [
@@ -74,6 +84,8 @@ def count_on_from_the_store(real, issued, now_ms, era, highest_seen):
         (Sweeper, "_forget_old", clean_up_live_records, "a live record was deleted"),
         (forward, "is_of_this_era", believe_every_recent_id, "ran in two"),
         (new_ids, "_with_next_block", count_on_from_the_store, "given out twice"),
+        (Claimant, "_swap", send_a_reservation_before_its_claim_is_durable, "ran in two sub-clusters: reservation"),
+        (forward.Forwarder, "locate", lose_sight_of_the_reservation, "ran away from its reservation"),
     ],
 )
 def test_the_checker_catches_a_planted_bug(monkeypatch, owner, name, bug, violation):

@@ -5,9 +5,9 @@ import asyncio
 import msgspec
 
 from router.core.calls import NoReply, Unreachable
-from router.sandbox.cluster import SimulatedCluster
 from statestore.backend import MEMBER_KIND, ONLY, PULSE_KIND, StoreUnavailable
 from tests.faults.checker import Stay
+from tests.faults.plan import ReservingCluster
 from yarnproto import ids, pb, states
 
 EPOCH = 1_800_000_000
@@ -172,8 +172,8 @@ class Backend:
         return operation
 
 
-class ResourceManager(SimulatedCluster):
-    """It acknowledges a submit before it has saved it, and a failover loses what is unsaved."""
+class ResourceManager(ReservingCluster):
+    """It acknowledges an application before it has saved it, and a failover loses what is unsaved."""
 
     def __init__(self, name, history, weather):
         self._loop = asyncio.get_running_loop()
@@ -181,10 +181,11 @@ class ResourceManager(SimulatedCluster):
         self.is_up = True
         self._history = history
         self._weather = weather
-        self._stays = {}
+        self._stays, self._reservation_stays = {}, {}
 
     def answer(self, method, caller, request):
         answer = super().answer(method, caller, request)
+        self._note_reservations()
         for application_id, application in self.applications.items():
             stay = self._stays.get(application_id)
             if stay is None:
@@ -194,6 +195,22 @@ class ResourceManager(SimulatedCluster):
             if application.state in states.FINAL:
                 stay.ran, stay.finished = True, min(stay.finished, application.finish_ms / 1000 - EPOCH)
         return answer
+
+    def _note_reservations(self):
+        now, stays = self._loop.time(), self._reservation_stays
+        for reservation_id, reservation in self.reservations.items():
+            if reservation_id not in stays:
+                stays[reservation_id] = Stay(self.name, reservation.user, now, ran=True)
+                self._history.stays[reservation_id].append(stays[reservation_id])
+                self._loop.call_at(
+                    reservation.reservation_definition.deadline / 1000 - EPOCH, self._expire, reservation
+                )
+        for reservation_id in stays.keys() - self.reservations.keys():
+            stays.pop(reservation_id).end = now
+
+    def _expire(self, reservation):
+        self.reservations = {key: each for key, each in self.reservations.items() if each is not reservation}
+        self._note_reservations()
 
     def _save(self, stay):
         stay.ran |= stay.end > self._loop.time()
