@@ -99,7 +99,7 @@ class SimulatedCluster:
             raise HadoopError(errors.INVALID_RESOURCE_REQUEST, f"The master asks for more {name} than a node has.")
         elif context.node_label_expression not in ("", *self.node_labels):
             raise HadoopError(errors.INVALID_LABEL_REQUEST, f"No label {context.node_label_expression!r} exists.")
-        queue = full_path(context.queue or "default")
+        queue = path if (path := full_path(context.queue or "default")) in self.scheduler.queues else context.queue
         application = SimulatedApplication(
             context, caller.short_name, queue, size.memory, size.virtual_cores, self.scheduler.now_ms
         )

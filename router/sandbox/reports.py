@@ -26,7 +26,7 @@ def application_report(application: SimulatedApplication, cluster_name: str, now
         queue=application.queue,
         name=context.application_name,
         applicationType=context.applicationType,
-        applicationTags=context.applicationTags,
+        applicationTags=sorted(context.applicationTags),
         unmanaged_application=context.unmanaged_am,
         priority=pb.PriorityProto(priority=context.priority.priority),
         yarn_application_state=application.state,

@@ -11,10 +11,13 @@ from localrouter.child_process import RouterProcess
 from localrouter.driver import Driver
 from router.client import launch
 from router.core.calls import Route
+from router.core.merges.empty_parts import has_none
 from router.core.methods import METHODS
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
+from tests.faults.plan import ReservingCluster, lacks_the_reservation
 from tests.real.helpers import reports_by_member, succeeded
+from tests.real.same_jobs import SHARED_TAG, TEAM_QUEUES, same_jobs
 from tests.rig import until
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
@@ -30,12 +33,13 @@ RICH = SubClusterSpec(
         "yarn.admin.acl": "admin,root",
     },
     capacity_scheduler={
-        "yarn.scheduler.capacity.root.queues": "default,batch,plan",
-        "yarn.scheduler.capacity.root.default.capacity": 40,
+        "yarn.scheduler.capacity.root.queues": "default,batch,plan,team",
+        "yarn.scheduler.capacity.root.default.capacity": 30,
         "yarn.scheduler.capacity.root.batch.capacity": 30,
         "yarn.scheduler.capacity.root.plan.capacity": 30,
         "yarn.scheduler.capacity.root.plan.reservable": True,
         "yarn.scheduler.capacity.root.acl_administer_queue": " ",
+        **TEAM_QUEUES,
     },
 )
 # These move between two calls.
@@ -310,3 +314,114 @@ async def test_the_simulated_rm_answers_as_the_real_one(hadoop):
             theirs, ours = await transcript(real), await transcript(simulated)
     assert_same(theirs, ours)
     assert errors.FEATURE_NOT_ENABLED in str(ours)
+
+
+def list_filters(reports):
+    """Pairs of a label and filters. The label leaves out times, which are each RM's own."""
+    for filters in (
+        {},
+        *({"application_states": each} for each in ([pb.ACCEPTED], [pb.KILLED, pb.FAILED], [pb.FINISHED])),
+        *({"application_types": each} for each in (["sPARK"], ["yarn", "MAPREDUCE"], ["Spar"], [" Spark"], [""])),
+        *({"users": each} for each in (["omar"], ["lena", "carol"], ["Omar"], [""])),
+        # Not "team.etl": summaries take a path without its root, as the Fair Scheduler does and this RM does not.
+        *({"queues": [each]} for each in ("batch", "default", "root.default", "Default", "root", "")),
+        *(
+            {"queues": [each]}
+            for each in ("etl", "root.team.etl", "team", "root.team", "tea", "nowhere", "root.nowhere")
+        ),
+        {"queues": ["default", "etl"]},
+        *({"applicationTags": each} for each in (["red"], ["blue", "other"], ["RED"], ["Mixed"], ["mixed"], [""])),
+        *({"name": each} for each in (*reports, "Killed", "kill", "")),
+        *({"scope": each} for each in (pb.ALL, pb.VIEWABLE, pb.OWN)),
+        *({"limit": each, "applicationTags": [SHARED_TAG]} for each in (-1, 0, 1, 4, 5, 6)),
+        {"limit": 1, "users": ["carol"], "applicationTags": [SHARED_TAG]},
+        {"users": ["omar"], "applicationTags": ["red"], "application_states": [pb.KILLED]},
+        {"users": ["omar"], "scope": pb.OWN},
+        *({field: each} for field in ("start_begin", "start_end", "finish_begin", "finish_end") for each in (-1, 0)),
+    ):
+        yield str(filters), filters
+    for kind, moment in (("start", reports["killed"].startTime), ("finish", reports["killed"].finishTime)):
+        for offsets in (
+            {"begin": 0},
+            {"begin": 1},
+            {"end": 0},
+            {"end": -1},
+            {"begin": 0, "end": 0},
+            {"begin": 1, "end": -1},
+        ):
+            yield f"{kind} {offsets}", {f"{kind}_{edge}": moment + offset for edge, offset in offsets.items()}
+
+
+async def listings(side):
+    seen = []
+    for label, filters in list_filters(side.reports):
+        for user in ("lena", "omar") if "scope" in filters else ("lena",):
+            try:
+                listed = await side.driver.acting_as(user).applications(**filters)
+                names = sorted(each.name for each in listed.values() if SHARED_TAG in each.applicationTags)
+                # Which of them a limit leaves is not defined.
+                seen.append((label, user, len(names) if "limit" in filters else names))
+            except HadoopError as error:
+                seen.append((label, user, error.class_name))
+    return seen
+
+
+async def test_every_filter_lists_what_the_real_rm_lists(hadoop, tmp_path):
+    async with same_jobs(tmp_path, hadoop["rich"].active_rm()) as sides:
+        used = {field for _, filters in list_filters(sides.real.reports) for field in filters}
+        assert used == set(pb.GetApplicationsRequestProto.DESCRIPTOR.fields_by_name)
+        theirs = await listings(sides.real)
+        assert theirs[0][-1] == sorted(sides.real.reports)
+        assert_same(theirs, await listings(sides.simulated))
+        assert_same(theirs, await listings(sides.summaries))
+        # The one intended difference: an RM compares the caller's whole name with the owner's short one.
+        own = [
+            await side.driver.acting_as("carol@REALM").applications(scope=pb.OWN, applicationTags=[SHARED_TAG])
+            for side in (sides.real, sides.simulated, sides.summaries)
+        ]
+        assert list(map(len, own)) == [0, 0, 1]
+
+
+async def test_the_simulations_reservations_answer_as_the_real_ones(hadoop):
+    reservation = pb.ReservationIdProto(cluster_timestamp=4321, id=1)
+    wanted = {"queue": "plan", "reservation_id": reservation, "reservation_definition": booking()}
+    listing = ("listReservations", {"queue": "plan", "reservation_id": ids.reservation_text(reservation)})
+    deletion = ("deleteReservation", {"reservation_id": reservation})
+    calls = [
+        deletion,
+        ("submitReservation", wanted | {"queue": "default"}),
+        ("submitReservation", wanted | {"reservation_definition": booking() | {"arrival": 1, "deadline": HOUR}}),
+        listing,
+        ("submitReservation", wanted),
+        ("submitReservation", wanted),
+        ("submitReservation", wanted | {"reservation_definition": booking(2048)}),
+        listing,
+        ("listReservations", {"queue": "default"}),
+        deletion,
+        deletion,
+        listing,
+        ("submitReservation", wanted),
+        listing,
+        deletion,
+    ]
+
+    async def transcript(driver):
+        seen = []
+        for method, fields in calls:
+            try:
+                answer = await driver.call(method, **fields)
+                seen.append([(each.user, each.reservation_id) for each in getattr(answer, "reservations", ())])
+            except HadoopError as error:
+                seen.append((error.class_name, lacks_the_reservation(error), has_none(error)))
+        context = launch(["sleep", "600"], queue="plan")
+        context.reservation_id.CopyFrom(reservation)
+        without_reservation = await driver.submit(context)
+
+        async def ending():
+            return (await driver.report(without_reservation)).final_application_status
+
+        return [*seen, await until(ending)]
+
+    async with SimulatedRM(ReservingCluster("rich", plan_queue="plan", queues={"plan": 1.0})) as rm:
+        with Driver(hadoop["rich"].client_addresses[0]) as real, Driver(str(rm.address)) as simulated:
+            assert_same(await transcript(real), await transcript(simulated))
