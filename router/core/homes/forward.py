@@ -9,13 +9,13 @@ from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.ledger import CLAIM_GRACE_SECONDS, Ledger, may_have_twin
 from router.core.homes.new_ids import is_of_this_era, may_be_trusted
-from router.core.homes.search import Inquiry, Sighting, application_inquiry, is_secondary, search
+from router.core.homes.search import Inquiry, Sighting, application_inquiry, is_secondary, reservation_inquiry, search
 from router.core.homes.twins import ambiguous
 from router.core.members.fanout import ask_all
 from router.core.members.state import Member
 from router.core.retry import hold
 from statestore.backend import StoreUnavailable
-from statestore.records import Home, Phase
+from statestore.records import Home, Phase, Summary
 from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 
@@ -28,7 +28,23 @@ class Forwarder:
 
     async def locate(self, call: Call, home_id: str, inquiry: Inquiry) -> Home | None:
         """The record, made now if a member turns out to have the id. None if none has."""
-        return await self._homes.get(home_id) or await self._verified(call, home_id, None, inquiry)
+        return await self._reservation_record(call, home_id) or await self._verified(call, home_id, None, inquiry)
+
+    async def _reservation_record(self, call: Call, home_id: str) -> Home | None:
+        """The store may have lost the write that moved its claim, so unless that is ruled out all members are asked."""
+        home = await self._homes.get(home_id)
+        if home is None or home.phase.was_accepted:
+            return home
+        await self._federation.refresh()
+        if await is_of_this_era(self._federation, home_id):
+            return home
+        inquiry, owner = reservation_inquiry(home_id, home.summary.queue), home.summary.user
+
+        def read(answer: bytes | HadoopError) -> Summary | None:
+            found = inquiry.read(answer)
+            return found if found and found.user == owner else None  # Two RMs may have given out the same id.
+
+        return await self._verified(call, home_id, home, inquiry._replace(read=read))
 
     async def recover(self, call: Call, home_id: str, inquiry: Callable[[], Inquiry]) -> Home | None:
         """Before a submit. Gives the record of an earlier run that the store alone might not show."""
@@ -68,7 +84,7 @@ class Forwarder:
     async def reservation_home(self, call: Call, home_id: str) -> Member | None:
         if not ids.is_reservation(home_id):
             return None
-        home = await hold(call, lambda: self._homes.get(home_id))
+        home = await hold(call, lambda: self._reservation_record(call, home_id))
         return self._federation.by_id.get(home.sub_cluster) if home else None
 
     async def forward(self, call: Call, hinted: Outcome | None = None) -> bytes:
@@ -95,7 +111,7 @@ class Forwarder:
 
     async def _find(self, call: Call) -> tuple[Member | None, Home | None]:
         if ids.is_reservation(call.key):
-            home = await self._homes.get(call.key)
+            home = await self._reservation_record(call, call.key)
             self._refuse_ambiguous_reservation(call, home)
             return await self._federation.home_of(home) if home else None, home
         try:

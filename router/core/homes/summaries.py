@@ -84,6 +84,14 @@ def as_report(application_id: str, summary: Summary, diagnostics: str) -> pb.App
     )
 
 
+def _is_in_queue(summary: Summary, queue: str) -> bool:
+    """A queue goes by its path or its short name. A parent holds only the applications that have not ended."""
+    if summary.state in states.FINAL:
+        return queue in (summary.queue, summary.queue.rpartition(".")[2])
+    path = full_path(summary.queue)
+    return queue in path.split(".") or f"{path}.".startswith(f"{full_path(queue)}.")
+
+
 def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[[Summary], bool]:
     """The filters of getApplications, as an RM applies them for `user`. The limit is not among them."""
     types = {text(each).lower() for each in request.application_types}
@@ -92,9 +100,10 @@ def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[
         set(request.users),
         _tags(request.applicationTags),
     )
-    queues = {full_path(text(queue)) for queue in request.queues}
-    start_end = request.start_end if request.HasField("start_end") else _NO_LIMIT
-    finish_end = request.finish_end if request.HasField("finish_end") else _NO_LIMIT
+    queues = set(map(text, request.queues))
+    # An RM takes the two ends of a range in either order.
+    start = sorted((request.start_begin, request.start_end if request.HasField("start_end") else _NO_LIMIT))
+    finish = sorted((request.finish_begin, request.finish_end if request.HasField("finish_end") else _NO_LIMIT))
 
     def passes(summary: Summary) -> bool:
         return (
@@ -102,11 +111,11 @@ def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[
             and (request.scope != pb.OWN or summary.user == user)
             and (not types or summary.application_type.lower() in types)
             and (not users or summary.user in users)
-            and (not queues or full_path(summary.queue) in queues)
+            and (not queues or any(_is_in_queue(summary, queue) for queue in queues))
             and (not tags or any(tag in summary.tags for tag in tags))
             and (not request.HasField("name") or summary.name == text(request.name))
-            and request.start_begin <= summary.start_ms <= start_end
-            and request.finish_begin <= summary.finish_ms <= finish_end
+            and start[0] <= summary.start_ms <= start[1]
+            and finish[0] <= summary.finish_ms <= finish[1]
         )
 
     return passes

@@ -32,8 +32,8 @@ def parameter(request: WebRequest, name: str) -> str:
     return next((each.value for each in request.query if each.name == name), "")
 
 
-def _words(request: WebRequest, *names: str) -> list[str]:
-    values = (each.value for each in request.query if each.name in names)
+def _words(request: WebRequest, name: str, *more: str) -> list[str]:
+    values = [*more, *(each.value for each in request.query if each.name == name)]
     return [word.strip() for value in values for word in value.split(",") if word.strip()]
 
 
@@ -46,17 +46,25 @@ def list_request(request: WebRequest) -> pb.GetApplicationsRequestProto:
     """All filters of /apps but finalStatus, which RPC lacks. Raises ValueError."""
     filters = pb.GetApplicationsRequestProto(
         application_states=[
-            pb.YarnApplicationStateProto.Value(word.upper()) for word in _words(request, "state", "states")
+            pb.YarnApplicationStateProto.Value(word.upper())
+            for word in _words(request, "states", parameter(request, "state"))
         ],
         application_types=_words(request, "applicationTypes"),
         applicationTags=[word.lower() for word in _words(request, "applicationTags")],
         users=filter(None, [parameter(request, "user")]),
         queues=filter(None, [parameter(request, "queue")]),
-        name=parameter(request, "name") or None,
+        name=next((each.value for each in request.query if each.name == "name"), None),
     )
     for name, field in _RANGES.items():
         if value := parameter(request, name):
             setattr(filters, field, int(value))
+    if filters.HasField("limit") and filters.limit <= 0:
+        raise ValueError("limit must be above 0")
+    for kind in ("startedTime", "finishedTime"):
+        if not 0 <= int(parameter(request, f"{kind}Begin") or 0) <= int(parameter(request, f"{kind}End") or _NO_LIMIT):
+            raise ValueError(f"{kind}Begin must be between 0 and {kind}End")
+    if final_status := parameter(request, "finalStatus"):
+        pb.FinalApplicationStatusProto.Value(f"APP_{final_status}")  # Only to refuse one that does not exist.
     return filters
 
 
