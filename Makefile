@@ -1,5 +1,7 @@
 BIN := .venv/bin
 PYTHON ?= python3
+# Most tests wait for servers. Those of one file share theirs.
+IN_PARALLEL := -n 3 --dist loadfile
 
 .PHONY: demo check test test-full simulate soak bench lint proto pins system-packages
 # apt and pip each allow one run at a time.
@@ -12,10 +14,10 @@ check: lint  ## The quick loop: needs no Java and no server
 	$(BIN)/pytest -q -n 4 -m "not real and not slow and not full"
 
 test: system-packages lint .venv/has-spark-tests  ## What CI runs, with real Hadoop
-	$(BIN)/pytest -q -m "not full" --durations=10
+	$(BIN)/pytest -q $(IN_PARALLEL) -m "not full" --durations=10
 
 test-full: packages-for-test-full lint .venv/has-spark-tests  ## The same, and the long runs
-	$(BIN)/pytest -q --durations=10
+	$(BIN)/pytest -q $(IN_PARALLEL) --durations=10
 
 simulate: .venv/has-dev  ## 100,000 seeded histories of faults
 	PYTHONPATH=deploy $(BIN)/python -m tests.faults.simulation 0 100000

@@ -91,11 +91,11 @@ class Shape:
 
 
 _SHAPES = (
-    Shape("Burst, 5 members busy", 0.75, busy_members=5, is_burst=True),
+    Shape("Burst, 5 sub-clusters busy", 0.75, busy_members=5, is_burst=True),
     Shape("The same through 4 routers", 0.75, busy_members=5, is_burst=True, routers=4),
-    Shape("Burst of twice the capacity, 5 members busy", 2, busy_members=5, is_burst=True),
+    Shape("Burst of twice the capacity, 5 sub-clusters busy", 2, busy_members=5, is_burst=True),
     Shape("Burst of twice the capacity, all idle", 2, is_burst=True),
-    Shape("Steady 60%, 5 members busy", 0.6, busy_members=5),
+    Shape("Steady 60%, 5 sub-clusters busy", 0.6, busy_members=5),
     Shape("Steady 90%", 0.9),
     Shape("Steady 90%, heavy-tailed run times", 0.9, heavy_tail=True),
     Shape("Steady 50%", 0.5),

@@ -39,7 +39,7 @@ class Session:
     async def run(self, applications: int, store: str) -> None:
         print(HEADING)
         for count in (4, 20):
-            if count == 20 and not self._wants("20 members"):
+            if count == 20 and not self._wants("20 sub-clusters"):
                 continue
             with (
                 canned_members(count) as self._rms,
@@ -87,9 +87,9 @@ class Session:
         def has_all_nodes(answer: bytes) -> bool:
             return pb.GetClusterMetricsResponseProto.FromString(answer).cluster_metrics.num_active_nms == NODES
 
-        await self._cpu("Cluster metrics, 20 members", loads.calling(16, "getClusterMetrics", has_all_nodes), 4)
+        await self._cpu("Cluster metrics, 20 sub-clusters", loads.calling(16, "getClusterMetrics", has_all_nodes), 4)
         one_queue = loads.calling(16, "getQueueInfo", lambda answer: b"default" in answer, queueName="default")
-        await self._cpu("Queue info, 20 members", one_queue, 4)
+        await self._cpu("Queue info, 20 sub-clusters", one_queue, 4)
         await self._lists(20)
 
     async def _polling(self) -> None:
@@ -107,7 +107,7 @@ class Session:
 
     async def _lists(self, members: int) -> None:
         for size in _LIST_SIZES:
-            await self._cpu(f"List of {size:,} applications, {members} members", loads.application_lists(size), 4)
+            await self._cpu(f"List of {size:,} applications, {members} sub-clusters", loads.application_lists(size), 4)
         if members == 4 and self._wants("during lists"):
             load = loads.polling_during_lists(_LIST_SIZES[-1])
             results = [[await measuring.sample(each, load, 2 * self._seconds) for _ in range(3)] for each in self._both]
@@ -163,7 +163,7 @@ class Session:
                 self._rms.freeze_first(False)
                 await waiting
         for name in work:
-            title = f"{name} while a member hangs; the peer is ours when healthy"
+            title = f"{name} while a sub-cluster hangs; the peer is ours when healthy"
             self._add(Row(title, costs[name, False], costs[name, True], 1e6, "µs a call", 0.9, is_against_hadoop=False))
 
     async def _cli(self) -> None:

@@ -33,7 +33,7 @@ class Decision:
 
     def explanation(self) -> str:
         reasons = "; ".join(f"{each}: {reason}" for each, reason in self.rejected.items() if reason != _NOT_TARGETED)
-        return f"rule {self.rule.name}: {self.refusal or reasons or 'it targets no member'}"
+        return f"rule {self.rule.name}: {self.refusal or reasons or 'it targets no sub-cluster'}"
 
 
 def decide(rules: RuleSet, job: Job, members: Sequence[MemberView], random: Random) -> Decision:

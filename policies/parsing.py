@@ -152,10 +152,10 @@ def check(rules: RuleSet, members: Sequence[MemberView]) -> None:
         where = f"rule {number} ({rule.name})"
         for target in sorted({target for tier in rule.tiers for target in tier} - {EVERY_MEMBER}):
             if not any(selects(target, member) for member in members):
-                raise PolicyError(f"{where}: targets: no member is {target!r}{suggestion(target, ids + labels)}")
+                raise PolicyError(f"{where}: targets: no sub-cluster is {target!r}{suggestion(target, ids + labels)}")
         for member_id in getattr(rule.policy, "weights", None) or ():
             if member_id not in ids:
-                raise PolicyError(f"{where}: weights: no member is {member_id!r}{suggestion(member_id, ids)}")
+                raise PolicyError(f"{where}: weights: no sub-cluster is {member_id!r}{suggestion(member_id, ids)}")
         if members and not rule.usable_members(members):
             raise PolicyError(f"{where}: none of its targets has a weight above 0")
         for earlier in rules.rules[: number - 1]:

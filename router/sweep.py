@@ -78,7 +78,7 @@ class Sweeper:
                 await self._forget_old(member)
             except (Unavailable, HadoopError) as error:
                 say = log.debug if member.silence else log.warning  # Its silence is in the log already.
-                say("a member was not swept", sub_cluster=member.id, reason=str(error))
+                say("a sub-cluster was not swept", sub_cluster=member.id, reason=str(error))
         if self._federation.now() >= self._tokens_due:
             await self._core.tokens.tend()
             self._tokens_due = self._federation.now() + _TOKEN_SECONDS

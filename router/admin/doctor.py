@@ -180,12 +180,12 @@ async def _view_rights(federation: Federation, member: Member) -> Finding:
 
 def _federation(federation: Federation) -> Iterator[Finding]:
     if not federation.members:
-        yield _error("members", "There are none.", "`subcluster add ID HOST:PORT --activate`")
+        yield _error("sub-clusters", "There are none.", "`subcluster add ID HOST:PORT --activate`")
     try:
         if federation.policy.problem or federation.policy.rules is None:
             raise parsing.PolicyError(federation.policy.problem)
         parsing.check(federation.policy.rules, federation.views)
-        yield _ok("policy", f"Version {federation.policy.version} fits the members.")
+        yield _ok("policy", f"Version {federation.policy.version} fits the sub-clusters.")
     except parsing.PolicyError as error:
         yield _warning("policy", str(error), "Correct it with `policy show` and `policy apply`.")
     known = [member for member in federation.members if member.facts.known]
@@ -203,4 +203,4 @@ def _differences(what: str, members: list[Member], names: Callable[[Member], Col
                 member_id, f"It lacks the {what} {shown}.", "Add them there, if their jobs are to fail over."
             )
     if not any(lacking.values()):
-        yield _ok(what, "All members have the same.")
+        yield _ok(what, "All sub-clusters have the same.")

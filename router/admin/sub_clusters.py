@@ -111,7 +111,7 @@ async def _refuse_twin(federation: Federation, info: SubClusterInfo) -> list[Mem
     same = await identity.members_at(federation, info.client_addresses)
     for twin in same:
         if twin.id != info.id:
-            raise refused(f"That RM is already a member, as {twin.id}.")
+            raise refused(f"That RM is already in the federation, as {twin.id}.")
     return same
 
 
@@ -137,7 +137,7 @@ async def add_sub_cluster(core: Core, call: Call[api.Joining]) -> api.SubCluster
         replace(_given(call.message.sub_cluster), intent=intent, incarnation=federation.new_nonce())
     )
     call.goes_to(info.id)
-    taken = refused(f"Sub-cluster {info.id} is already a member. Use `subcluster update` to change it.")
+    taken = refused(f"Sub-cluster {info.id} is already in the federation. Use `subcluster update` to change it.")
     await federation.refresh()
     if former := federation.by_id.get(info.id):
         if not former.is_removed:

@@ -19,7 +19,7 @@ def doctor(
     json: Json = False,
     connection: AdminOptions = DEFAULT_ADMIN,
 ) -> int:
-    """Check the store and the members, and say how to fix what is wrong. It fails if it finds an error.
+    """Check the store and the sub-clusters, and say how to fix what is wrong. It fails if it finds an error.
 
     Args:
         canary: Also run a real container in this sub-cluster, even if it is cordoned.

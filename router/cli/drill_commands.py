@@ -18,7 +18,7 @@ from yarnproto.pb import admin_pb2 as api
 if TYPE_CHECKING:
     from router.client import YarnClient
 
-app = App("drill", help="Rehearse the loss of a member or an RM.")
+app = App("drill", help="Rehearse the loss of a sub-cluster or an RM.")
 
 _POLL_SECONDS = 0.2
 
@@ -151,7 +151,7 @@ def list_drills(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN)
         (each.number, output.moment(each.start_ms), each.plan.kind, each.plan.sub_cluster, each.author, _verdict(each))
         for each in drills
     )
-    output.table(("DRILL", "STARTED", "KIND", "MEMBER", "BY", "VERDICT"), rows)
+    output.table(("DRILL", "STARTED", "KIND", "SUB-CLUSTER", "BY", "VERDICT"), rows)
 
 
 @app.command

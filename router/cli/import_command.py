@@ -17,7 +17,7 @@ _NAMES_SHOWN = 10
 def import_hadoop(
     source: str, /, *, choice: StoreChoice = DEFAULT_STORE, dry_run: bool = False, json: Json = False
 ) -> None:
-    """Take over the members, policies and homes of a Hadoop federation. It can be repeated.
+    """Take over the sub-clusters, policies and homes of a Hadoop federation. It can be repeated.
 
     Args:
         source: Hadoop's store, which is only read: mysql://USER:PASSWORD@HOST:PORT/DATABASE or

@@ -32,7 +32,7 @@ def show(*, at_version: Positive | None = None, json: Json = False, connection: 
     elif policy.version:
         output.text(policy.text)
     else:
-        print("# No policy has been applied. Every job goes to the least loaded member.")
+        print("# No policy has been applied. Every job goes to the least loaded sub-cluster.")
 
 
 @app.command
@@ -150,14 +150,14 @@ def show_placement(placement: api.Placement, json: bool) -> None:
     rows += [(member, "-", reason) for member, reason in sorted(placement.rejected.items())]
     if rows:
         print()
-        output.table(("MEMBER", "SCORE", "REJECTED"), rows)
+        output.table(("SUB-CLUSTER", "SCORE", "REJECTED"), rows)
 
 
 @app.command
 def replay(
     file: Path, /, *, limit: Positive = 1000, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN
 ) -> None:
-    """Show where recent submissions would go under a policy file, with the members as they are now.
+    """Show where recent submissions would go under a policy file, with the sub-clusters as they are now.
 
     Args:
         limit: How many submissions, up to 10,000.

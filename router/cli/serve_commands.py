@@ -39,7 +39,7 @@ def serve(
 
     Args:
         store: The state store's URL. The default is a SQLite file in your state directory.
-        sub_cluster: ID=HOST:PORT[,HOST:PORT], a member's RM client addresses. It is registered if it is new.
+        sub_cluster: ID=HOST:PORT[,HOST:PORT], a sub-cluster's RM client addresses. It is registered if it is new.
         workers: How many processes serve the ports (1).
         auth: How callers are authenticated: simple or kerberos. Without this, the router listens on loopback only.
     """

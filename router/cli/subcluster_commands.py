@@ -16,7 +16,7 @@ from yarnproto.pb import admin_pb2 as api
 if TYPE_CHECKING:
     from router.client import YarnClient
 
-app = App("subcluster", help="Add, change, drain and remove members.")
+app = App("subcluster", help="Add, change, drain and remove sub-clusters.")
 
 _DRAIN_POLL_SECONDS = 2.0
 _DryRun = Annotated[bool, Parameter(help="Only show what it would strand.")]
@@ -66,7 +66,7 @@ def add(
     reason: Reason = "",
     connection: AdminOptions = DEFAULT_ADMIN,
 ) -> None:
-    """Check an RM, or an HA set of them, and make it a member.
+    """Check an RM, or an HA set of them, and add it as a sub-cluster.
 
     Args:
         addresses: Each RM's client address, as HOST:PORT.
@@ -75,7 +75,7 @@ def add(
 
     with connection.client() as client:
         joining = api.Joining(sub_cluster=details.described(member_id, addresses), activate=activate, reason=reason)
-        print(f"{member_id} is a member, and {client.call('addSubCluster', joining, api.SubCluster).intent}.")
+        print(f"{member_id} is in the federation, and {client.call('addSubCluster', joining, api.SubCluster).intent}.")
     if not activate:
         print(f"Next: yarn-router doctor --canary {member_id}, then yarn-router subcluster uncordon {member_id}")
 
@@ -93,7 +93,7 @@ def update(
     dry_run: _DryRun = False,
     connection: AdminOptions = DEFAULT_ADMIN,
 ) -> None:
-    """Change a member's addresses or labels.
+    """Change a sub-cluster's addresses or labels.
 
     Args:
         client_address: Each RM's client address.
@@ -114,7 +114,7 @@ def list_members(
     json: Json = False,
     connection: AdminOptions = DEFAULT_ADMIN,
 ) -> None:
-    """List the members, with intent, health and load.
+    """List the sub-clusters, with intent, health and load.
 
     Args:
         with_removed: Removed ones too.
@@ -150,7 +150,7 @@ def _overview(member: api.SubCluster) -> dict[str, object]:
 
 @app.command
 def show(member_id: str, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
-    """Show one member, and who changed it, when and why."""
+    """Show one sub-cluster, and who changed it, when and why."""
 
     with connection.client() as client:
         member = client.call("getSubCluster", api.MemberQuery(id=member_id), api.SubCluster)
@@ -171,7 +171,7 @@ def show(member_id: str, /, *, json: Json = False, connection: AdminOptions = DE
 def show_impact(impact: api.Impact) -> None:
     for kind, names in (("rules", impact.rules), ("queues", impact.queues)):
         if names:
-            output.text(f"No other member can take these {kind}: {', '.join(names)}")
+            output.text(f"No other sub-cluster can take these {kind}: {', '.join(names)}")
     if not impact.rules and not impact.queues:
         print("No rule or queue is stranded.")
 
@@ -210,13 +210,13 @@ _NO_OPTIONS = IntentOptions()
 
 @app.command
 def cordon(member_id: str, /, *, options: IntentOptions = _NO_OPTIONS) -> None:
-    """Give a member no new jobs. Those that it has go on."""
+    """Give a sub-cluster no new jobs. Those that it has go on."""
     options.set_intent(member_id, "cordoned")
 
 
 @app.command
 def uncordon(member_id: str, /, *, options: IntentOptions = _NO_OPTIONS) -> None:
-    """Give a member new jobs again."""
+    """Give a sub-cluster new jobs again."""
     options.set_intent(member_id, "active")
 
 
@@ -224,7 +224,7 @@ def uncordon(member_id: str, /, *, options: IntentOptions = _NO_OPTIONS) -> None
 def drain(
     member_id: str, /, *, wait: bool = False, timeout: Seconds | None = None, options: IntentOptions = _NO_OPTIONS
 ) -> None:
-    """Give a member no new jobs, so that it empties. Nothing is killed.
+    """Give a sub-cluster no new jobs, so that it empties. Nothing is killed.
 
     Args:
         wait: Show what is left until nothing is.
@@ -260,7 +260,7 @@ def drain(
 
 @app.command
 def remove(member_id: str, /, *, confirm_stopped: bool = False, options: IntentOptions = _NO_OPTIONS) -> None:
-    """Cordon a member, and remove it if it is empty.
+    """Cordon a sub-cluster, and remove it if it is empty.
 
     Args:
         confirm_stopped: Its RM is gone for good. Its unfinished applications will report FAILED.

@@ -159,7 +159,7 @@ class Federation:
         if member is None or member.info.incarnation != home.incarnation:
             await self.refresh()
         if home.sub_cluster not in self.by_id:
-            raise Unavailable(f"sub-cluster {home.sub_cluster} is not a member")
+            raise Unavailable(f"sub-cluster {home.sub_cluster} is not in the federation")
         return self.by_id[home.sub_cluster]
 
     async def ask(self, member: Member, method: str, request: Message | None, seconds: float) -> bytes:

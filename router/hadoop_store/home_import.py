@@ -33,7 +33,9 @@ class HomeImporter:
         await self._take_all(source.applications(), "application_", locator.application, self._report.applications)
         await self._take_all(source.reservations(), "reservation_", locator.reservation, self._report.reservations)
         if self._rows_corrected:
-            self._report.notes.append(f"Found on another member than Hadoop's store says: {self._rows_corrected:,}.")
+            self._report.notes.append(
+                f"Found on another sub-cluster than Hadoop's store says: {self._rows_corrected:,}."
+            )
 
     async def _take_all(
         self, pages: AsyncIterator[list[HadoopHome]], prefix: str, locate: _Locate, part: ImportCounts
@@ -57,7 +59,7 @@ class HomeImporter:
             found = await locate(row._replace(id=home_id))
         except (Unavailable, HadoopError) as error:
             reason = error.headline if isinstance(error, HadoopError) else str(error)
-            return part.leave_out(row.id, f"not every member has said whether it has it: {reason}")
+            return part.leave_out(row.id, f"not every sub-cluster has said whether it has it: {reason}")
         if found is None:
             return part.leave_out(row.id, self._why_missing(row))
         if not self._report.dry_run:
@@ -67,5 +69,5 @@ class HomeImporter:
 
     def _why_missing(self, row: HadoopHome) -> str:
         if row.sub_cluster and row.sub_cluster not in self._hadoop_ids:
-            return f"no member has it, and its home {row.sub_cluster} is not a member"
-        return "no member has it: it ended and was forgotten, or never arrived"
+            return f"no sub-cluster has it, and its home {row.sub_cluster} is not in the federation"
+        return "no sub-cluster has it: it ended and was forgotten, or never arrived"

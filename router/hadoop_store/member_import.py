@@ -36,7 +36,7 @@ async def import_members(
         if known := federation.by_id.get(info.id):
             _keep(known, info, report)
         elif twin := await _twin_of(federation, info.client_addresses, ask=had_members):
-            report.members.leave_out(row.id, f"its RM is already a member, as {twin.id}")
+            report.members.leave_out(row.id, f"its RM is already in the federation, as {twin.id}")
             if info.intent == Intent.ACTIVE:
                 renamed[row.id] = twin.id
         else:
@@ -110,7 +110,7 @@ def _advise(federation: Federation, report: ImportReport) -> None:
         if member.silence is not None:
             report.notes.append(
                 f"{member.id} cannot be asked: {member.silence}. Until it answers or is removed, a router says "
-                '"try later" of every id that no other member has.'
+                '"try later" of every id that no other sub-cluster has.'
             )
     if report.members.added:
         report.notes.append(

@@ -80,9 +80,9 @@ def _policy_of(row: HadoopPolicy, member_ids: Mapping[str, str], report: ImportR
     given = router_weights(row.parameters) if policy in WEIGHTED_POLICIES else {}
     weights = {member_ids[name]: weight for name, weight in sorted(given.items()) if name in member_ids}
     if policy in WEIGHTED_POLICIES and not any(weights.values()):
-        raise ValueError("it gives no member a weight above 0")
+        raise ValueError("it gives no sub-cluster a weight above 0")
     if strangers := sorted(given.keys() - member_ids.keys()):
-        report.notes.append(f"Queue {row.queue} loses its weights for {', '.join(strangers)}: no such member.")
+        report.notes.append(f"Queue {row.queue} loses its weights for {', '.join(strangers)}: no such sub-cluster.")
     return QueuePolicy(row.queue, policy, weights)
 
 

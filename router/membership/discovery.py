@@ -80,7 +80,7 @@ class Discovery:
             await self._learn_hosts()
             tree = await self._ask("getQueueInfo", _TREE)
         except (Unavailable, HadoopError) as error:
-            log.debug("cannot learn about a member", sub_cluster=member.id, reason=str(error))
+            log.debug("cannot learn about a sub-cluster", sub_cluster=member.id, reason=str(error))
             return
         member.note_facts(replace(facts, queue_tree=tree), started if everything else None)
 
@@ -129,7 +129,9 @@ class Discovery:
             except (Unavailable, ValueError) as error:
                 problem = error
         if not self._member.info.scheduler_addresses:
-            log.warning("cannot learn a member's scheduler address", sub_cluster=self._member.id, reason=str(problem))
+            log.warning(
+                "cannot learn a sub-cluster's scheduler address", sub_cluster=self._member.id, reason=str(problem)
+            )
         return None
 
     async def _on_rm_hosts(self, addresses: tuple[str, ...]) -> tuple[str, ...]:
@@ -165,7 +167,9 @@ class Discovery:
         try:
             return await self._ask(method, request)
         except HadoopError as error:
-            log.warning("a member refuses a question", sub_cluster=self._member.id, method=method, reason=str(error))
+            log.warning(
+                "a sub-cluster refuses a question", sub_cluster=self._member.id, method=method, reason=str(error)
+            )
             return b""
 
     async def _ask(self, method: str, request: Message) -> bytes:

@@ -56,7 +56,7 @@ class Prober:
     async def _wait_for_an_rm(self) -> None:
         """A standby does not listen on its client port, so whichever RM answers is the active one."""
         member = self._member
-        log.warning("a member is not answering", sub_cluster=member.id, reason=member.silence)
+        log.warning("a sub-cluster is not answering", sub_cluster=member.id, reason=member.silence)
 
         async def keep_asking(endpoint: Endpoint) -> None:
             while endpoint in member.endpoints:
@@ -77,7 +77,7 @@ class Prober:
             for task in asking.values():
                 task.cancel()
         member.facts_wanted.set()
-        log.info("a member is answering again", sub_cluster=member.id, address=member.active.address)
+        log.info("a sub-cluster is answering again", sub_cluster=member.id, address=member.active.address)
 
     async def _read(self, endpoint: Endpoint) -> None:
         member, caller = self._member, self._federation.router_caller
@@ -92,7 +92,7 @@ class Prober:
         except HadoopError as error:
             # It is there, and may well serve users. But nothing is placed where the load is unknown.
             if member.refusal is None:
-                log.error("a member refuses the router's probes", sub_cluster=member.id, reason=str(error))
+                log.error("a sub-cluster refuses the router's probes", sub_cluster=member.id, reason=str(error))
             member.note_refusal(str(error))
         else:
             nodes = pb.GetClusterMetricsResponseProto.FromString(metrics).cluster_metrics.num_active_nms

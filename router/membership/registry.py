@@ -53,7 +53,9 @@ def checked(info: SubClusterInfo) -> SubClusterInfo:
         if not _ID.fullmatch(name) or not _LABEL_VALUE.fullmatch(value):
             raise ValueError(f"label {name!r} = {value!r}: use up to 64 letters, digits, '-', '_' and '.' for each")
     if len(info.labels) > _MOST_LABELS or len(info.capability) > _MOST_CAPABILITY:
-        raise ValueError(f"a member may have {_MOST_LABELS} labels, and a capability of {_MOST_CAPABILITY} characters")
+        raise ValueError(
+            f"a sub-cluster may have {_MOST_LABELS} labels, and a capability of {_MOST_CAPABILITY} characters"
+        )
     return replace(
         info,
         id=checked_id(info.id),

@@ -59,7 +59,7 @@ class Supervisor:
                 member.disconnect()
             elif task.done():
                 log.error(
-                    "a member's probe failed", sub_cluster=member.id, exc_info=self._tasks.pop(member).exception()
+                    "a sub-cluster's probe failed", sub_cluster=member.id, exc_info=self._tasks.pop(member).exception()
                 )
         self._first_looks = []
         for member in self._federation.members:

@@ -37,7 +37,7 @@ async def run_import(
         author = getpass.getuser()
         member_ids = await import_members(federation, member_rows, author, report)
         if not member_ids:
-            report.notes.append("There are no members, so nothing else was read.")
+            report.notes.append("There are no sub-clusters, so nothing else was read.")
             return
         await import_policies(federation, policy_rows, member_ids, author, report)
         await HomeImporter(federation, member_ids, report, progress).run(source)

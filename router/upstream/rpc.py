@@ -196,7 +196,7 @@ class _RmConnection(asyncio.Protocol):
         except OSError as error:
             self.close(os.strerror(error.errno) if error.errno and error.errno > 0 else str(error))
         except Exception:
-            log.exception("connecting to a member failed", address=self._endpoint.address)
+            log.exception("connecting to a sub-cluster failed", address=self._endpoint.address)
             self.close("the router failed while it connected, and its log has the cause")
 
     async def _shake_hands(self, link: SaslTransport, kerberos: "Kerberos", host: str) -> None:

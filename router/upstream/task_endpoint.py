@@ -29,7 +29,7 @@ class TaskEndpoint(ABC):
             if task.cancelled():
                 done(NoReply(f"{self.address}: the connection was closed"))
             elif (error := task.exception()) is not None:
-                log.error("a call to a member failed", address=self.address, method=method, exc_info=error)
+                log.error("a call to a sub-cluster failed", address=self.address, method=method, exc_info=error)
                 done(RouterFault(f"the router failed on a call to {self.address}, and its log has the cause"))
             else:
                 done(task.result())

@@ -113,7 +113,7 @@ async def test_a_store_that_hadoop_wrote(tmp_path):
         assert list(counts(first).values()) == [(2, 0, 0), (3, 0, 0), (4, 0, 1), (1, 0, 0)], first
         assert list(counts(again).values()) == [(0, 2, 0), (0, 3, 0), (0, 4, 1), (0, 1, 0)], again
         assert list(first["applications"]["left_out"].values()) == [[refused]]
-        assert not any("another member" in note for note in first["notes"])
+        assert not any("another sub-cluster" in note for note in first["notes"])
 
         with RouterProcess(tmp_path) as ours, Driver(ours.rpc) as client:
             for application_id, queue in running.items():

@@ -78,7 +78,7 @@ def test_the_runbooks_as_written(hadoop, tmp_path):
         on_east = job_on("east", 3600)
         assert "It ran, and reached its scheduler" in follow("Add a sub-cluster")
         alias = hadoop["west"].client_addresses[0].replace("127.0.0.1", "localhost")
-        assert "already a member, as west" in run(f"yarn-router subcluster add twin {alias}", expect=1)
+        assert "already in the federation, as west" in run(f"yarn-router subcluster add twin {alias}", expect=1)
         assert "tier=batch" in follow("Change its addresses or labels")
         on_west = job_on("west", 3600)
 

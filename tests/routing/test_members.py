@@ -29,7 +29,7 @@ async def test_a_member_joins_cordoned_and_only_once(rig):
     north.cluster.timestamp = rig.east.cluster.timestamp  # as if they had started in the same millisecond
     standby = await rig.add_standby("north")
     for addresses, class_name, cause in [
-        ([f"localhost:{rig.east.address.port}"], errors.YARN, "already a member, as east"),
+        ([f"localhost:{rig.east.address.port}"], errors.YARN, "already in the federation, as east"),
         ([rig.server.rpc], errors.ILLEGAL_ARGUMENT, "a router of this same federation"),
         ([north.address, f"localhost:{rig.west.address.port}"], errors.ILLEGAL_ARGUMENT, "both answer"),
         ([standby.address], errors.ILLEGAL_ARGUMENT, "no active RM answers"),

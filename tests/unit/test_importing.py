@@ -180,7 +180,7 @@ async def test_a_silent_members_applications_wait_for_the_next_run(empty_rig, ro
     rows.member_rows[1] = rows.member_rows[1]._replace(state="SC_LOST")
     rig.west.stop()
     report = await imported(rows, store)
-    assert "not every member" in left_out(report.applications)[on_west]
+    assert "not every sub-cluster" in left_out(report.applications)[on_west]
     assert await store.get_home(on_west) is None
     assert [(await store.get(MEMBERS, name)).intent for name in BOTH] == [Intent.ACTIVE, Intent.CORDONED]
     await rig.west.start()

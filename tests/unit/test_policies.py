@@ -194,7 +194,7 @@ def test_the_index_finds_what_a_plain_search_finds_and_covering_is_sound(matches
         ("[[rule]]\npolicy = 'weighted'", "missing key `weights`"),
         ("[[rule]]\npolicy = 'weighted'\nweights = { east = -1 }", ">= 0"),
         ("[[rule]]\npolicy = 'weighted'\nweights = { east = nan }", "weights"),
-        ("[[rule]]\npolicy = 'weighted'\nweights = { East = 1 }", "no member is 'East' .did you mean 'east'"),
+        ("[[rule]]\npolicy = 'weighted'\nweights = { East = 1 }", "no sub-cluster is 'East' .did you mean 'east'"),
         ("[[rule]]\npolicy = 'weighted'\ntargets = 'west'\nweights = { east = 1 }", "none of its targets has a weight"),
         ("[[rule]]\npolicy = 'sticky'\nby = 'host'", "host"),
         ("[[rule]]\nweights = { east = 1 }", "unknown key weights"),
