@@ -113,7 +113,7 @@ class _Translator:
                 members.append(f"{_in_set(span[1])}-{_in_set(span[2])}")
             else:
                 members.append(_in_set((self._take(rf"{_SHORTHAND}|{_SET_MEMBER}|-(?=\])") or self._refuse())[0]))
-        return f"{start}{''.join(sub - clusters)}]"
+        return f"{start}{''.join(members)}]"
 
 
 def _in_set(member: str) -> str:
