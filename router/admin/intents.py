@@ -13,6 +13,7 @@ from router.core.calls import Call, Unavailable
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes import summaries
+from router.core.members.facts import ROOT_QUEUE
 from router.core.members.fanout import ask_one
 from router.core.members.state import Member
 from router.drills import failover
@@ -26,7 +27,6 @@ from yarnproto.pb import admin_pb2 as api
 _MOST_LISTED = 1000
 # Kept of a call's time, for saying what it has changed.
 _ANSWERING_SECONDS = 0.2
-_ROOT = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
 _UNFINISHED = pb.GetApplicationsRequestProto(application_states=states.UNFINISHED).SerializeToString()
 
 
@@ -114,7 +114,7 @@ async def _work(sweeper: Sweeper, core: Core, call: Call, member: Member) -> api
             # A submit in flight has a record before the RM lists it, so the records are read first.
             homes = await federation.store.list_homes(member.id, closed=False)
             listed = await ask_one(member, "getApplications", federation.router_caller, _UNFINISHED, call.deadline)
-            root = await ask_one(member, "getQueueInfo", federation.router_caller, _ROOT, call.deadline)
+            root = await ask_one(member, "getQueueInfo", federation.router_caller, ROOT_QUEUE, call.deadline)
     except (Unavailable, HadoopError, TimeoutError) as error:
         reason = str(error) or "no reply in time"
         raise HadoopError(

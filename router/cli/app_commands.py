@@ -148,8 +148,7 @@ def kill(application_id: str, /, *, reason: str | None = None, connection: Route
 def why(application_id: str, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Show why an application went to its sub-cluster."""
 
-    with connection.client() as client:
-        show_placement(client.call("getHome", api.HomeQuery(id=application_id), api.Home).placement, json)
+    show_placement(connection.call("getHome", api.HomeQuery(id=application_id), api.Home).placement, json)
 
 
 def _describe(report: pb.ApplicationReportProto) -> dict[str, Any]:

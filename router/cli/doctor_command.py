@@ -32,7 +32,7 @@ def doctor(
         if canary:
             findings.append(_canary(client, api.CanaryRequest(sub_cluster=canary, queue=queue), timeout))
     if json:
-        output.as_json([output.to_dict(each) for each in findings])
+        output.as_json(list(findings))
     else:
         for each in findings:
             output.text(f"{each.level:<8}{each.subject}: {each.text}" + f"\n{'':<8}Fix: {each.fix}" * bool(each.fix))

@@ -78,7 +78,7 @@ def run(
         confirm("Start the drill?", yes)
         request.dry_run = False
         drill = _follow(client, client.call("startDrill", request, api.Drill).number, command, failback_command)
-    output.as_json(output.to_dict(drill)) if json else _show_verdict(drill)
+    output.as_json(drill) if json else _show_verdict(drill)
     return 0 if drill.passed else 1
 
 
@@ -142,10 +142,9 @@ def _show_verdict(drill: api.Drill) -> None:
 def list_drills(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """List the drills, newest first."""
 
-    with connection.client() as client:
-        drills = client.call("listDrills", api.Nothing(), api.Drills).drills
+    drills = connection.call("listDrills", api.Nothing(), api.Drills).drills
     if json:
-        output.as_json([output.to_dict(each) for each in drills])
+        output.as_json(list(drills))
         return
     rows = (
         (each.number, output.moment(each.start_ms), each.plan.kind, each.plan.sub_cluster, each.author, _verdict(each))
@@ -158,10 +157,9 @@ def list_drills(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN)
 def show(number: Positive | None = None, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Show a drill's report: by default the latest."""
 
-    with connection.client() as client:
-        drill = client.call("getDrill", api.DrillQuery(number=number or 0), api.Drill)
+    drill = connection.call("getDrill", api.DrillQuery(number=number or 0), api.Drill)
     if json:
-        output.as_json(output.to_dict(drill))
+        output.as_json(drill)
         return
     started = f"{output.moment(drill.start_ms)} by {drill.author}"
     output.text(f"{drill.plan.kind} of {drill.plan.sub_cluster}, {started}. {drill.reason}\n")
@@ -174,5 +172,4 @@ def show(number: Positive | None = None, /, *, json: Json = False, connection: A
 def abort(*, reason: Reason = "", connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """End the fault of the drill that is under way. It then fails back and cleans up."""
 
-    with connection.client() as client:
-        print(f"Drill {client.call('abortDrill', api.DrillQuery(reason=reason), api.Drill).number} is aborted.")
+    print(f"Drill {connection.call('abortDrill', api.DrillQuery(reason=reason), api.Drill).number} is aborted.")

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cyclopts import Parameter, validators
+from google.protobuf.message import Message
 
 from router.user_files import UserError, default_state_dir, read_text
 
 if TYPE_CHECKING:
     from router.client import YarnClient
 
+Response = TypeVar("Response", bound=Message)
 Positive = Annotated[int, Parameter(validator=validators.Number(gt=0, lt=2**31))]
 Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask for confirmation.")]
 Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0))]
@@ -43,6 +45,11 @@ class RouterOptions:
 
     def _admin_token(self) -> str | None:
         return None
+
+    def call(self, method: str, request: Message, response_type: type[Response]) -> Response:
+        """For a command that makes one call."""
+        with self.client() as client:
+            return client.call(method, request, response_type)
 
     @contextmanager
     def client(self) -> Iterator["YarnClient"]:

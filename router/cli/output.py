@@ -4,10 +4,8 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from google.protobuf.message import Message
+from yarnproto.json_form import to_dict
 
 
 def plain(value: object) -> str:
@@ -32,14 +30,9 @@ def text(value: str) -> None:
     print("\n".join("\t".join(map(plain, line.split("\t"))) for line in value.splitlines()))
 
 
-def to_dict(message: "Message") -> dict[str, Any]:
-    from yarnproto.json_form import to_dict
-
-    return to_dict(message)
-
-
 def as_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    """It may be or hold protobuf messages."""
+    print(json.dumps(value, indent=2, default=to_dict))
 
 
 def moment(milliseconds: int) -> str:

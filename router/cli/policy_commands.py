@@ -25,10 +25,9 @@ def show(*, at_version: Positive | None = None, json: Json = False, connection: 
         at_version: Print this earlier version instead.
     """
 
-    with connection.client() as client:
-        policy = client.call("getPolicy", api.PolicyQuery(version=at_version or 0), api.PolicyVersion)
+    policy = connection.call("getPolicy", api.PolicyQuery(version=at_version or 0), api.PolicyVersion)
     if json:
-        output.as_json(output.to_dict(policy))
+        output.as_json(policy)
     elif policy.version:
         output.text(policy.text)
     else:
@@ -39,10 +38,9 @@ def show(*, at_version: Positive | None = None, json: Json = False, connection: 
 def history(*, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """List the policy's versions, newest first."""
 
-    with connection.client() as client:
-        versions = client.call("listPolicies", api.Nothing(), api.PolicyHistory).versions
+    versions = connection.call("listPolicies", api.Nothing(), api.PolicyHistory).versions
     if json:
-        output.as_json([output.to_dict(each) for each in versions])
+        output.as_json(list(versions))
     else:
         rows = ((each.version, output.moment(each.time_ms), each.author, each.comment) for each in versions)
         output.table(("VERSION", "APPLIED", "BY", "COMMENT"), rows)
@@ -139,7 +137,7 @@ def explain(
 
 def show_placement(placement: api.Placement, json: bool) -> None:
     if json:
-        output.as_json(output.to_dict(placement))
+        output.as_json(placement)
         return
     described: dict[str, object] = {"sub-cluster": placement.sub_cluster or "none", "reason": placement.reason}
     if placement.policy:
@@ -164,10 +162,9 @@ def replay(
     """
 
     query = api.ReplayQuery(policy_text=read_text(file), limit=limit)
-    with connection.client() as client:
-        jobs = client.call("replayPolicy", query, api.Replay).jobs
+    jobs = connection.call("replayPolicy", query, api.Replay).jobs
     if json:
-        output.as_json([output.to_dict(job) for job in jobs])
+        output.as_json(list(jobs))
         return
     moves = Counter(
         (job.home.placement.rule, job.home.sub_cluster, job.now.rule, job.now.sub_cluster or job.now.reason)

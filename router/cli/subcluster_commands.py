@@ -120,10 +120,9 @@ def list_members(
         with_removed: Removed ones too.
     """
 
-    with connection.client() as client:
-        members = client.call("listSubClusters", api.MembersQuery(with_removed=with_removed), api.SubClusters)
+    members = connection.call("listSubClusters", api.MembersQuery(with_removed=with_removed), api.SubClusters)
     if json:
-        output.as_json([output.to_dict(each) for each in members.sub_clusters])
+        output.as_json(list(members.sub_clusters))
         return
     rows = [_overview(each) for each in members.sub_clusters]
     headings = ("id", "intent", "health", "nodes", "memory", "running", "pending", "rm", "labels")
@@ -152,10 +151,9 @@ def _overview(member: api.SubCluster) -> dict[str, object]:
 def show(member_id: str, /, *, json: Json = False, connection: AdminOptions = DEFAULT_ADMIN) -> None:
     """Show one sub-cluster, and who changed it, when and why."""
 
-    with connection.client() as client:
-        member = client.call("getSubCluster", api.MemberQuery(id=member_id), api.SubCluster)
+    member = connection.call("getSubCluster", api.MemberQuery(id=member_id), api.SubCluster)
     if json:
-        output.as_json(output.to_dict(member))
+        output.as_json(member)
         return
     addresses = {
         kind: " ".join(getattr(member, f"{kind}_addresses")) for kind in ("client", "scheduler", "admin", "web")

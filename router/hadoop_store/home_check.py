@@ -9,8 +9,7 @@ from contextlib import suppress
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.search import Sighting, application_inquiry, reservation_summary, search
-from router.core.members.facts import Facts
-from router.core.members.fanout import ask_one
+from router.core.members.facts import QUEUE_TREE, Facts
 from router.core.members.state import Member
 from router.hadoop_store.source import HadoopHome
 from statestore.records import Summary
@@ -18,7 +17,6 @@ from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 
 _CALL_SECONDS = 30.0
-_TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True).SerializeToString()
 
 
 class HomeCheck:
@@ -56,7 +54,7 @@ class HomeCheck:
     async def _reservations_at(self, member: Member) -> dict[str, Summary]:
         found: dict[str, Summary] = {}
         try:
-            tree = await ask_one(member, "getQueueInfo", self._caller, _TREE, self._deadline())
+            tree = await self._federation.ask(member, "getQueueInfo", QUEUE_TREE, _CALL_SECONDS)
             # Releases differ in which of a queue's names they know its plan by.
             for queue in sorted(Facts(queue_tree=tree).paths_by_name, key=len):
                 found |= await self._reservations_in(member, queue)
@@ -65,9 +63,9 @@ class HomeCheck:
         return found
 
     async def _reservations_in(self, member: Member, queue: str) -> dict[str, Summary]:
-        request = pb.ReservationListRequestProto(queue=queue, start_time=-1, end_time=-1).SerializeToString()
+        request = pb.ReservationListRequestProto(queue=queue, start_time=-1, end_time=-1)
         try:
-            answer = await ask_one(member, "listReservations", self._caller, request, self._deadline())
+            answer = await self._federation.ask(member, "listReservations", request, _CALL_SECONDS)
         except HadoopError as error:
             # A plain YarnException says that the queue takes no reservations.
             if error.class_name != errors.YARN or error.is_denial:

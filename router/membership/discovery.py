@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.summaries import text
-from router.core.members.facts import LAST_KNOWN_FACTS, Facts
+from router.core.members.facts import LAST_KNOWN_FACTS, QUEUE_TREE, Facts
 from router.core.members.state import Member
 from router.membership.yarn_site import DEFAULT_CLIENT_PORT, RmAddresses, rm_addresses
 from statestore.backend import StoreUnavailable
@@ -35,7 +35,6 @@ _ADDRESSES_SECONDS = 3600.0
 _ADDRESSES_RETRY_SECONDS = 60.0
 _HOSTS_SECONDS = 600.0
 _NODES_TO_TRY = 3
-_TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True)
 
 
 async def _numbers(hosts: set[str]) -> set[object]:
@@ -78,7 +77,7 @@ class Discovery:
         try:
             facts = await self._sizes_and_addresses(member.facts) if everything else member.facts
             await self._learn_hosts()
-            tree = await self._ask("getQueueInfo", _TREE)
+            tree = await self._ask("getQueueInfo", QUEUE_TREE)
         except (Unavailable, HadoopError) as error:
             log.debug("cannot learn about a sub-cluster", sub_cluster=member.id, reason=str(error))
             return

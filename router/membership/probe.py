@@ -9,6 +9,7 @@ from router.core.calls import Unavailable, Unreachable
 from router.core.federation import Federation
 from router.core.members import endpoints
 from router.core.members.endpoints import Endpoint
+from router.core.members.facts import ROOT_QUEUE
 from router.core.members.state import Member
 from yarnproto import pb
 from yarnproto.errors import HadoopError
@@ -21,7 +22,6 @@ _SILENT_INTERVAL_SECONDS = 0.2
 PATIENCE_SECONDS = 1.5
 # A slow answer still counts, so that an overloaded RM is not cut off from its applications.
 _CALL_SECONDS = 10.0
-_ROOT = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
 
 
 class Prober:
@@ -87,7 +87,7 @@ class Prober:
         try:
             metrics, root = await asyncio.gather(  # At once, or a slow RM would have half the patience for each.
                 endpoints.ask(endpoint, "getClusterMetrics", caller, b"", deadline),
-                endpoints.ask(endpoint, "getQueueInfo", caller, _ROOT, deadline),
+                endpoints.ask(endpoint, "getQueueInfo", caller, ROOT_QUEUE, deadline),
             )
         except HadoopError as error:
             # It is there, and may well serve users. But nothing is placed where the load is unknown.

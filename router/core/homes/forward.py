@@ -11,7 +11,7 @@ from router.core.homes.ledger import CLAIM_GRACE_SECONDS, Ledger, may_have_twin
 from router.core.homes.new_ids import is_of_this_era, may_be_trusted
 from router.core.homes.search import Inquiry, Sighting, application_inquiry, is_secondary, reservation_inquiry, search
 from router.core.homes.twins import ambiguous
-from router.core.members.fanout import ask_all
+from router.core.members.fanout import relay
 from router.core.members.state import Member
 from router.core.retry import hold
 from statestore.backend import StoreUnavailable
@@ -206,15 +206,7 @@ class Forwarder:
         # A reservation can be looked up only by its queue, which this call does not name. So all
         # members get the call, and those that do not have the reservation refuse it.
         call.may_have_run()
-        outcomes = await ask_all(
-            self._federation.members,
-            call.method.name,
-            call.caller,
-            call.request,
-            call.deadline,
-            safe_to_resend=False,
-            over_http=call.method.over_http,
-        )
+        outcomes = await relay(self._federation.members, call, call.deadline)
         for outcome in outcomes.values():
             if isinstance(outcome, bytes):
                 return outcome

@@ -9,6 +9,9 @@ from msgspec import Struct
 from statestore.store import Kind
 from yarnproto import pb, resources
 
+ROOT_QUEUE = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
+QUEUE_TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True)
+
 
 class Facts(Struct, frozen=True, dict=True):
     """Mostly the RM's own encoded answers, so that they can stand in for it."""

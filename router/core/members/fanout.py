@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
-from router.core.calls import Caller, NoReply, NotSent, Outcome
+from router.core.calls import Call, Caller, NoReply, NotSent, Outcome
 from router.core.members.endpoints import Endpoint
 from router.core.members.state import Member
 
@@ -68,6 +69,15 @@ async def ask_all(
     # The closures above refer to each other, and must not keep large answers until the next collection.
     outcomes.clear()
     return ordered
+
+
+async def relay(
+    members: Sequence[Member], call: Call, deadline: float, request: bytes | None = None, **options: Any
+) -> dict[Member, Outcome]:
+    """`ask_all` with a caller's call, or with another request in its name."""
+    method, request = call.method, call.request if request is None else request
+    options = {"safe_to_resend": method.safe_to_resend, "over_http": method.over_http} | options
+    return await ask_all(members, method.name, call.caller, request, deadline, **options)
 
 
 async def ask_one(member: Member, method: str, caller: Caller, request: bytes, deadline: float) -> bytes:

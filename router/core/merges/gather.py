@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 
 from router.core.calls import Call, Outcome, Request, RouterFault, Unavailable
 from router.core.federation import Federation
-from router.core.members.fanout import ask_all
+from router.core.members.fanout import relay
 from router.core.members.state import Member
 from router.core.merges.empty_parts import denies_the_user, has_none
 from router.core.merges.parts import Merge, Parts, StandIn, unreadable
@@ -30,7 +30,10 @@ async def gather(
 
     async def attempt() -> bytes:
         asked = federation.members if members is None else members
-        await _ask_the_rest(call, call.request if request is None else request, asked, outcomes)
+        try:
+            await relay(_unheard(asked, outcomes), call, call.deadline, request, on_outcome=outcomes.__setitem__)
+        finally:  # The call's deadline cancels the wait, and the caller is then told who kept it.
+            call.waits_for(_waiting_for(_unheard(asked, outcomes), outcomes) or call.obstacle)
         _raise_any_failure(call, {member: outcomes[member] for member in asked})
         unheard = _unheard(asked, outcomes)
         if awaited := [member for member in unheard if member.silence is None]:
@@ -74,22 +77,6 @@ def _unheard(members: Sequence[Member], outcomes: dict[Member, Outcome]) -> list
 def _waiting_for(members: Sequence[Member], outcomes: dict[Member, Outcome]) -> str:
     reasons = {member.id: outcomes.get(member, "no reply in time") for member in members}
     return "; ".join(f"the answer needs sub-cluster {name} ({reason!s})" for name, reason in reasons.items())
-
-
-async def _ask_the_rest(call: Call, request: bytes, members: Sequence[Member], outcomes: dict[Member, Outcome]) -> None:
-    try:
-        await ask_all(
-            _unheard(members, outcomes),
-            call.method.name,
-            call.caller,
-            request,
-            call.deadline,
-            over_http=call.method.over_http,
-            on_outcome=outcomes.__setitem__,
-        )
-    finally:
-        # The call's deadline cancels the wait, and the caller is then told who kept it.
-        call.waits_for(_waiting_for(_unheard(members, outcomes), outcomes) or call.obstacle)
 
 
 def _raise_any_failure(call: Call, outcomes: dict[Member, Outcome]) -> None:

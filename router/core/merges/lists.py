@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from router.core.calls import Call
@@ -81,19 +82,21 @@ async def _merged(
             seen |= found
             if has_odd:
                 special.update(map(form.id_of, filter(is_odd, some)))
+    longest = max(map(len, lists.values()))
+    if not special:
+        return list(chain.from_iterable(lists.values())), longest, False
     merged: list[Item] = []
     aside: dict[bytes, list[tuple[Member, Item]]] = {}
     for member, items in lists.items():
-        async for some in in_turns(items if special else ()):
+        async for some in in_turns(items):
             for item in some:
                 if (item_id := form.id_of(item)) in special:
                     aside.setdefault(item_id, []).append((member, item))
                 else:
                     merged.append(item)
-        merged += () if special else items
     async for groups in in_turns(aside.values()):
         merged += (item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved)
-    return merged, max(map(len, lists.values())), bool(special)
+    return merged, longest, True
 
 
 async def nodes(form: NodeForm, parts: Parts) -> bytes:

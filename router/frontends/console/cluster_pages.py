@@ -8,7 +8,7 @@ from aiohttp import web
 from router.admin.sub_clusters import health_of
 from router.core.dispatch import Dispatcher
 from router.core.homes.summaries import text
-from router.core.members.facts import Facts
+from router.core.members.facts import QUEUE_TREE, Facts
 from router.core.members.state import Member
 from router.frontends.console import links
 from router.frontends.console.denials import Denials
@@ -22,7 +22,6 @@ from yarnproto.json_form import to_dict
 
 # A large RM takes a while over its list of nodes.
 _NODES_SECONDS = 3.0
-_TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True)
 # The rest of a member's health is figures that its RM has given.
 _OWN_FINDINGS = ("status", "detail", "active_address")
 
@@ -71,7 +70,7 @@ async def queues(dispatcher: Dispatcher, denials: Denials, request: web.Request)
 
     async def add(member: Member) -> None:
         try:
-            facts = Facts(queue_tree=await denials.ask(caller, member, "getQueueInfo", _TREE))
+            facts = Facts(queue_tree=await denials.ask(caller, member, "getQueueInfo", QUEUE_TREE))
         except HadoopError as error:
             failures[member] = error
             # An RM that answers is the judge of who sees its queues.

@@ -1,12 +1,11 @@
 """The REST calls that need more than forwarding or merging."""
 
 import re
-from collections.abc import Sequence
 
 from policies.model import Job
-from router.core.calls import Call, NoReply, Outcome, Unavailable
+from router.core.calls import Call, NoReply, Unavailable
 from router.core.context import Core
-from router.core.members.fanout import ask_all
+from router.core.members.fanout import relay
 from router.core.members.state import Member
 from router.core.merges import lists
 from router.core.merges.gather import gather
@@ -22,6 +21,8 @@ from yarnproto.master_variables import home_variables
 from yarnproto.pb.web_pb2 import WebRequest
 
 _PATIENCE_SECONDS = 2.0
+# Kept of a call's time, for saying which members have answered.
+_ANSWERING_SECONDS = 0.5
 
 
 def with_body(request: WebRequest, tree: Tree) -> bytes:
@@ -101,7 +102,7 @@ async def to_any_member(core: Core, call: Call[WebRequest]) -> bytes:
         members = chosen(core.federation, call) or core.federation.members
         for member in members:
             deadline = call.deadline if member is members[-1] else core.federation.now() + _PATIENCE_SECONDS
-            outcomes = await ask_all([member], call.method.name, call.caller, call.request, deadline, over_http=True)
+            outcomes = await relay([member], call, deadline)
             if isinstance(outcome := outcomes[member], bytes):
                 return outcome
             if isinstance(failure := outcome, HadoopError):
@@ -122,21 +123,12 @@ async def to_one_member(core: Core, call: Call[WebRequest]) -> bytes:
     return await _forward(core, call, members[0])
 
 
-async def _ask_all(
-    members: Sequence[Member], call: Call[WebRequest], request: bytes, may_resend: bool
-) -> dict[Member, Outcome]:
-    # Time is kept for saying which members have answered.
-    deadline = call.deadline - 0.5
-    name = call.method.name
-    return await ask_all(members, name, call.caller, request, deadline, safe_to_resend=may_resend, over_http=True)
-
-
 async def change_members(core: Core, call: Call[WebRequest], *, must_choose: bool = False) -> bytes:
     members = chosen(core.federation, call, must_choose=must_choose) or core.federation.members
     if len(members) == 1:
         return await _forward(core, call, members[0])
     call.may_have_run()
-    outcomes = await _ask_all(members, call, call.request, may_resend=False)
+    outcomes = await relay(members, call, call.deadline - _ANSWERING_SECONDS)
     failures = {member.id: each for member, each in outcomes.items() if not isinstance(each, bytes)}
     outcome = next(iter(outcomes.values()), None)
     if isinstance(outcome, bytes) and not failures:
@@ -156,7 +148,7 @@ async def _owner(core: Core, call: Call[WebRequest], among: list[Member] | None,
 
     async def attempt() -> Member:
         members = among or core.federation.members
-        outcomes = await _ask_all(members, call, question, may_resend=True)
+        outcomes = await relay(members, call, call.deadline - _ANSWERING_SECONDS, question, safe_to_resend=True)
         found = {member: status_and_body(each)[1] for member, each in outcomes.items() if isinstance(each, bytes)}
         try:
             recency = {
