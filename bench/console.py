@@ -17,7 +17,7 @@ import aiohttp
 from router import settings
 from router.frontends.console import index_cache
 from router.runtime import process
-from router.runtime.server import running
+from router.runtime.wiring import running
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
 from statestore.records import Home, Phase, Placement, Summary

@@ -22,7 +22,7 @@ from router.client import launch
 from router.core.calls import Caller
 from router.core.members.endpoints import Endpoint
 from router.core.members.facts import Facts
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.sandbox.cluster import SimulatedCluster
 from statestore.records import SubClusterInfo
 from yarnproto import pb

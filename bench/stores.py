@@ -17,7 +17,7 @@ from localstores import SERVERS
 from router import settings
 from router.core.calls import Caller
 from router.runtime.open_store import store_for
-from router.runtime.server import running
+from router.runtime.wiring import running
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
 from router.sweep import Sweeper

@@ -16,7 +16,7 @@ from router.core.homes.ledger import may_have_twin
 from router.core.homes.search import Sighting, application_inquiry, reservation_inquiry, search
 from router.core.homes.twins import is_same_application
 from router.core.members.facts import LAST_KNOWN_FACTS, Facts
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.backend import StoreUnavailable
 from statestore.batching import in_turns
 from statestore.records import Home, Phase, Summary

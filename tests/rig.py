@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 from localrouter.driver import Driver
 from router import settings
 from router.client import YarnClient, launch
-from router.runtime.server import running
+from router.runtime.wiring import running
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
 from router.security import admin_token

@@ -10,10 +10,10 @@ from router.core.calls import ANONYMOUS, Call, Caller, Unavailable
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.members.fanout import ask_one
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.drills import failover
 from router.membership import identity
-from router.upstream.http import HttpClient
+from router.upstream.http_client import HttpClient
 from statestore.backend import StoreError, StoreUnavailable
 from statestore.records import Intent
 from yarnproto import errors, pb

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from policies import parsing
 from router.admin.forms import as_message
-from router.admin.home_lookup import describe_home
+from router.admin.home_queries import describe_home
 from router.core import tokens
 from router.core.homes import summaries
 from router.core.members.facts import LAST_KNOWN_FACTS, Facts

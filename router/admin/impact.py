@@ -8,7 +8,7 @@ from policies.model import Job, MemberView
 from policies.rules import FALLBACK, Rule, RuleSet
 from router.admin.refusals import refused
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.records import Intent, SubClusterInfo
 from yarnproto.pb import admin_pb2 as api
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from router.admin.home_lookup import describe_home
+from router.admin.home_queries import describe_home
 from router.admin.impact import impact_of, refuse_stranding
 from router.admin.refusals import refused
 from router.admin.sub_clusters import describe, named, revise
@@ -15,7 +15,7 @@ from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.members.facts import ROOT_QUEUE
 from router.core.members.fanout import ask_one
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.drills import failover
 from router.membership import identity
 from router.sweep import Sweeper

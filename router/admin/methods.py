@@ -11,7 +11,7 @@ from router.admin import (
     doctor,
     doctor_canary,
     drill_control,
-    home_lookup,
+    home_queries,
     intents,
     policy_versions,
     rmadmin,
@@ -21,7 +21,7 @@ from router.admin import (
 from router.core.calls import Call, Method, Request, Route, method_table
 from router.core.context import Core, checked
 from router.sweep import Sweeper
-from router.upstream.http import HttpClient
+from router.upstream.http_client import HttpClient
 from yarnproto.pb import admin_pb2 as api
 from yarnproto.pb import rm_admin_pb2 as hadoop
 from yarnproto.services import ADMIN_SERVICE
@@ -54,8 +54,8 @@ def admin_methods(web: HttpClient, kerberos: "Kerberos | None", sweeper: Sweeper
         "explainPlacement": _read(api.PlacementQuery, policy_versions.explain_placement),
         "replayPolicy": _read(api.ReplayQuery, policy_versions.replay_policy),
         # Its owner may ask for an application's home.
-        "getHome": replace(_read(api.HomeQuery, home_lookup.get_home), for_administrators=False),
-        "listHomes": _read(api.HomesQuery, home_lookup.list_homes),
+        "getHome": replace(_read(api.HomeQuery, home_queries.get_home), for_administrators=False),
+        "listHomes": _read(api.HomesQuery, home_queries.list_homes),
         "addSubCluster": _change(api.Joining, sub_clusters.add_sub_cluster),
         "updateSubCluster": _change(api.MemberChange, sub_clusters.update_sub_cluster),
         "setIntent": _change(api.IntentChange, partial(intents.set_intent, sweeper)),

@@ -7,7 +7,7 @@ from policies import parsing
 from policies.deciding import Verdict, decide
 from policies.model import Job
 from policies.rules import RuleSet
-from router.admin.home_lookup import describe_home, describe_placement
+from router.admin.home_queries import describe_home, describe_placement
 from router.admin.refusals import invalid, refused
 from router.core.calls import Call, Caller
 from router.core.context import Core

@@ -10,7 +10,7 @@ from router.core.calls import Call, NotSent, ToldToWait, Unavailable
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.members.endpoints import ask_once
-from router.core.members.state import Member
+from router.core.members.member import Member
 from yarnproto.errors import HadoopError
 from yarnproto.pb import rm_admin_pb2
 from yarnproto.rpc.framing import ADMIN_PROTOCOL

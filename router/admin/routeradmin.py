@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from policies.parsing import parse
-from router.admin import policy_versions, queue_rules
+from router.admin import policy_versions, routeradmin_rules
 from router.admin.intents import record_intent
-from router.admin.queue_rules import POLICY_OF_MANAGER, QueuePolicy
 from router.admin.refusals import refused
+from router.admin.routeradmin_rules import POLICY_OF_MANAGER, QueuePolicy
 from router.admin.sub_clusters import named
 from router.core.calls import Call
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes.new_ids import may_be_trusted
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.records import Intent, SubClusterState
 from statestore.store import Swap
 from yarnproto import ids
@@ -80,7 +80,7 @@ def _queue_policy(queue: str, weights: str, manager: str) -> QueuePolicy:
 async def _change(core: Core, call: Call, save: Sequence[QueuePolicy], delete: Sequence[str] = ()) -> str:
     federation = core.federation
     old = await policy_versions.current(federation)
-    text = await asyncio.to_thread(queue_rules.edited, old.text, federation.policy.catalog, save, delete)
+    text = await asyncio.to_thread(routeradmin_rules.edited, old.text, federation.policy.catalog, save, delete)
     comment = f"yarn routeradmin: {', '.join([*(each.queue for each in save), *delete])}"
     change = api.PolicyChange(text=text, comment=comment, expected_version=old.version)
     changed = await policy_versions.apply(federation, call, change)
@@ -116,13 +116,13 @@ async def list_policies(
     """The rules that give weights for a queue."""
     query, stored = call.message, await policy_versions.current(core.federation)
     rules = await asyncio.to_thread(parse, stored.text, core.federation.policy.catalog, is_stored=True)
-    wanted = {queue_rules.pattern_for(queue) for queue in (query.queue, *query.queues) if queue}
+    wanted = {routeradmin_rules.pattern_for(queue) for queue in (query.queue, *query.queues) if queue}
     found = [
         hadoop.FederationQueueWeightProto(
             queue=queue, routerWeight=",".join(f"{name}:{share:g}" for name, share in weights.items()), amrmWeight="-"
         )
         for rule in rules.rules
-        if (queue := queue_rules.queue_of(rule)) and (weights := getattr(rule.policy, "weights", None))
+        if (queue := routeradmin_rules.queue_of(rule)) and (weights := getattr(rule.policy, "weights", None))
         if not wanted or queue in wanted
     ]
     size, page = max(query.pageSize, 1), max(query.currentPage, 1)

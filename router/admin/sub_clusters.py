@@ -13,7 +13,7 @@ from router.core.calls import Call
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes.summaries import text
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.membership import identity, registry
 from statestore.records import Change, Intent, SubClusterInfo, SubClusterState
 from statestore.store import MEMBERS

@@ -28,7 +28,7 @@ def import_hadoop(
     from router.hadoop_store.source import SourceError
     from router.hadoop_store.source_urls import source_for
     from router.runtime import logs
-    from router.runtime.hadoop_import import run_import
+    from router.runtime.import_wiring import run_import
     from statestore.urls import without_password
 
     logs.configure("error", "text")  # Standard output is for the report.

@@ -18,7 +18,7 @@ from router.core.counters import Counters
 from router.core.limits import Limits
 from router.core.members.endpoints import Connect, Endpoint
 from router.core.members.fanout import ask_one
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.policy_in_force import PolicyInForce
 from statestore.backend import Document, StoreUnavailable
 from statestore.batching import Batcher

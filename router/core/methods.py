@@ -13,9 +13,9 @@ from router.core.homes.ledger import KILL, KILL_COMPLETED, REPORT
 from router.core.homes.summaries import text
 from router.core.merges import lists, maps, queues
 from router.core.merges.gather import gather
+from router.core.merges.list_encoding import ProtobufApplications, ProtobufNodes
 from router.core.merges.maps import per_key
 from router.core.merges.parts import Merge, StandIn
-from router.core.merges.protobuf_lists import ProtobufApplications, ProtobufNodes
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.services import CLIENT_SERVICE

@@ -13,7 +13,7 @@ from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.search import Sighting
 from router.core.members.fanout import ask_all
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.methods import METHODS
 from statestore.records import Drill, DrillKind, DrillResults
 from yarnproto import ids, pb, states

@@ -5,7 +5,7 @@ import asyncio
 from router.core.calls import NotSent, Unavailable, Unreachable
 from router.core.federation import Federation
 from router.core.members.endpoints import ask_once
-from router.core.members.state import Member
+from router.core.members.member import Member
 from yarnproto.errors import HadoopError
 from yarnproto.pb import ha_pb2
 from yarnproto.rpc.framing import HA_PROTOCOL

@@ -9,7 +9,7 @@ import structlog
 from msgspec.structs import replace
 
 from router.core.dispatch import Dispatcher
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.drills.runner import DrillRunner, Superseded, amend, with_event
 from statestore.backend import StoreError, StoreUnavailable
 from statestore.records import Drill, DrillKind, DrillPhase

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from router.core.calls import Unavailable
 from router.core.dispatch import Dispatcher
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.retry import until_store_answers
 from router.drills import failover
 from router.drills.canaries import Canaries

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from router.core.counters import BOUNDS
 from router.core.dispatch import Dispatcher
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.records import Intent
 
 if TYPE_CHECKING:

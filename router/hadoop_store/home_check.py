@@ -10,7 +10,7 @@ from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.search import Sighting, application_inquiry, reservation_summary, search
 from router.core.members.facts import QUEUE_TREE, Facts
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.hadoop_store.source import HadoopHome
 from statestore.records import Summary
 from yarnproto import errors, ids, pb

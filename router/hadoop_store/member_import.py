@@ -8,7 +8,7 @@ import msgspec
 
 from router.core.federation import Federation
 from router.core.homes.summaries import text
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.hadoop_store.import_report import ImportReport
 from router.hadoop_store.source import HadoopMember, SourceError
 from router.membership import identity, registry

@@ -6,7 +6,7 @@ from policies.matching import Match
 from policies.parsing import parse
 from policies.rules import Rule
 from router.admin import policy_versions
-from router.admin.queue_rules import (
+from router.admin.routeradmin_rules import (
     OTHER_QUEUES,
     POLICY_OF_MANAGER,
     WEIGHTED_POLICIES,

@@ -13,7 +13,7 @@ from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.summaries import text
 from router.core.members.facts import LAST_KNOWN_FACTS, QUEUE_TREE, Facts
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.membership.yarn_site import DEFAULT_CLIENT_PORT, RmAddresses, rm_addresses
 from statestore.backend import StoreUnavailable
 from yarnproto import pb

@@ -10,7 +10,7 @@ from router.core.homes.search import application_inquiry
 from router.core.homes.twins import is_same_application
 from router.core.members.endpoints import ask_once
 from router.core.members.fanout import ask_all
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.records import Home
 from yarnproto import ids, pb
 from yarnproto.errors import HadoopError

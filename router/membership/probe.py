@@ -10,7 +10,7 @@ from router.core.federation import Federation
 from router.core.members import endpoints
 from router.core.members.endpoints import Endpoint
 from router.core.members.facts import ROOT_QUEUE
-from router.core.members.state import Member
+from router.core.members.member import Member
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 

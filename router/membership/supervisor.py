@@ -6,7 +6,7 @@ from contextlib import suppress
 import structlog
 
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.membership.discovery import Discovery, ReadConfiguration
 from router.membership.probe import PATIENCE_SECONDS, Prober
 from statestore.backend import StoreError, StoreUnavailable

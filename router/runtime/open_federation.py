@@ -14,7 +14,7 @@ from router.runtime.open_store import store_for, user_errors
 from router.runtime.plugins import policy_catalog
 from router.security import admin_token
 from router.settings import Settings
-from router.upstream.http import HttpClient
+from router.upstream.http_client import HttpClient
 from router.upstream.rest import RestEndpoint
 from router.user_files import UserError
 from statestore.backend import StoreUnavailable

@@ -15,7 +15,7 @@ import structlog
 import uvloop
 
 from router.runtime import allocator, logs, workers
-from router.runtime.server import running, with_ports
+from router.runtime.wiring import running, with_ports
 from router.settings import Settings
 from router.user_files import UserError
 

@@ -14,8 +14,8 @@ from typing import Any
 from router import settings
 from router.client import RouterUnreachable, YarnClient, launch
 from router.runtime import logs, process
-from router.runtime.server import Running, running
 from router.runtime.sockets import reserved
+from router.runtime.wiring import Running, running
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
 from router.user_files import UserError

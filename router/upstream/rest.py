@@ -4,9 +4,9 @@ import asyncio
 import re
 
 from router.core.calls import Caller, NoReply, NotSent, Outcome, Unavailable
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.web_answers import WebRefusal, web_answer
-from router.upstream.http import HttpClient
+from router.upstream.http_client import HttpClient
 from router.upstream.task_endpoint import TaskEndpoint
 from yarnproto.pb.web_pb2 import WebRequest
 

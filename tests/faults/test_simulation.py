@@ -5,7 +5,7 @@ import pytest
 from router.core.calls import NoReply, NotSent
 from router.core.homes import forward, new_ids
 from router.core.homes.claim import Claimant
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.sweep import Sweeper
 from statestore.records import Phase
 from statestore.store import Swap

@@ -9,7 +9,7 @@ from localrouter.child_process import RouterProcess
 from router.client import launch
 from router.core.calls import Caller
 from router.core.members.endpoints import ask_once
-from router.core.members.health import Recovery
+from router.core.members.warm_up import Recovery
 from router.sandbox.resource_manager import SimulatedRM
 from router.upstream.transports import connect
 from statestore.records import Phase

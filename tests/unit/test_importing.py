@@ -8,14 +8,14 @@ import pytest
 
 from policies.parsing import BUILT_IN, parse
 from router import settings
-from router.admin.queue_rules import queue_of
+from router.admin.routeradmin_rules import queue_of
 from router.hadoop_store.import_report import ImportReport
 from router.hadoop_store.policy_import import translated
 from router.hadoop_store.source import HadoopHome, HadoopMember, HadoopPolicy, SourceError
 from router.hadoop_store.source_urls import source_for
 from router.hadoop_store.weights import router_weights
 from router.hadoop_store.zookeeper import home_in
-from router.runtime.hadoop_import import run_import
+from router.runtime.import_wiring import run_import
 from router.runtime.open_store import store_for
 from statestore.records import Intent, PolicyVersion, SubClusterInfo
 from statestore.store import MEMBERS, ONLY, POLICY, POLICY_HISTORY

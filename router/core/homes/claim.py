@@ -21,7 +21,7 @@ from router.core.federation import Federation
 from router.core.homes.forward import Forwarder
 from router.core.homes.ledger import Ledger
 from router.core.homes.search import Inquiry
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.retry import hold
 from statestore.backend import Premise
 from statestore.records import Home, Intent, Phase, Placement, Summary

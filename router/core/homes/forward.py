@@ -12,7 +12,7 @@ from router.core.homes.new_ids import is_of_this_era, may_be_trusted
 from router.core.homes.search import Inquiry, Sighting, application_inquiry, is_secondary, reservation_inquiry, search
 from router.core.homes.twins import ambiguous
 from router.core.members.fanout import relay
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.retry import hold
 from statestore.backend import StoreUnavailable
 from statestore.records import Home, Phase, Summary

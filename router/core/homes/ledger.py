@@ -17,7 +17,7 @@ from router.core.homes.new_ids import looks_minted
 from router.core.homes.search import Sighting, application_inquiry
 from router.core.homes.twins import Twins
 from router.core.members.fanout import ask_one
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.backend import StoreUnavailable
 from statestore.records import Home, Phase, Placement, Summary
 from statestore.store import Swap

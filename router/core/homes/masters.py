@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from router.core.federation import Federation
 from router.core.homes.search import is_secondary, primary_first
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.backend import StoreUnavailable
 from statestore.records import Summary
 

@@ -7,7 +7,7 @@ from policies.hadoop import Locality, has_wanted_host
 from policies.model import Job
 from router.core.calls import Unavailable
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.records import Placement
 from yarnproto import errors
 from yarnproto.errors import HadoopError

@@ -7,7 +7,7 @@ from router.core.calls import Caller, Outcome, Unavailable
 from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.members.fanout import ask_all, ask_one
-from router.core.members.state import Member
+from router.core.members.member import Member
 from statestore.records import Summary
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError

@@ -12,7 +12,7 @@ from router.core.homes.forward import Forwarder
 from router.core.homes.ledger import Ledger
 from router.core.homes.placement import Placer
 from router.core.homes.search import application_inquiry, reservation_inquiry, reservation_summary
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.retry import hold
 from statestore.records import Summary
 from yarnproto import errors, ids, pb, resources

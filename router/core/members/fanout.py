@@ -7,7 +7,7 @@ from typing import Any
 
 from router.core.calls import Call, Caller, NoReply, NotSent, Outcome
 from router.core.members.endpoints import Endpoint
-from router.core.members.state import Member
+from router.core.members.member import Member
 
 
 async def ask_all(

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from router.core.calls import Call, Outcome, Request, RouterFault, Unavailable
 from router.core.federation import Federation
 from router.core.members.fanout import relay
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.merges.empty_parts import denies_the_user, has_none
 from router.core.merges.parts import Merge, Parts, StandIn, unreadable
 from router.core.retry import hold

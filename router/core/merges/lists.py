@@ -10,7 +10,7 @@ from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.masters import Master, are_all_secondary, by_application
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.merges.gather import gather
 from router.core.merges.parts import Parts
 from statestore.batching import in_turns

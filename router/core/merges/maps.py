@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from router.core.calls import Call
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.merges.parts import Merge, Parts, StandIn
 from yarnproto import pb
 

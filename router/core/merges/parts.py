@@ -6,7 +6,7 @@ from typing import Generic
 
 from router.core.calls import Call, Request
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 

@@ -8,11 +8,11 @@ from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.masters import Master, by_application
 from router.core.members.facts import is_fair, short_queue_name, walk_queues
-from router.core.members.state import Member
+from router.core.members.member import Member
+from router.core.merges.list_encoding import fold_reports
 from router.core.merges.lists import reports_from_summaries
 from router.core.merges.maps import add_fields, keep_only
 from router.core.merges.parts import Parts
-from router.core.merges.protobuf_lists import fold_reports
 from yarnproto import ids, pb, resources, states
 
 _INT32, _INT64 = 2**31 - 1, 2**63 - 1

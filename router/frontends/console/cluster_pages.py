@@ -9,7 +9,7 @@ from router.admin.sub_clusters import health_of
 from router.core.dispatch import Dispatcher
 from router.core.homes.summaries import text
 from router.core.members.facts import QUEUE_TREE, Facts
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.frontends.console import links
 from router.frontends.console.denials import Denials
 from router.frontends.console.json_api import Json, ask_member, page_of

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from router.core.calls import Caller
 from router.core.dispatch import Dispatcher
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.frontends.console.json_api import ask_member
 from yarnproto import pb
 from yarnproto.errors import HadoopError

@@ -13,7 +13,7 @@ from router.core.calls import Call, Caller, Method, perform
 from router.core.context import Core
 from router.core.dispatch import Dispatcher
 from router.core.members.fanout import ask_one
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.merges.parts import unreadable
 from router.core.methods import METHODS
 from router.core.retry import hold

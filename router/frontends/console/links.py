@@ -5,7 +5,7 @@ from contextlib import suppress
 from router.core.calls import Caller
 from router.core.dispatch import Dispatcher
 from router.core.homes.summaries import text
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.methods import METHODS
 from router.frontends.console.json_api import read
 from yarnproto import pb

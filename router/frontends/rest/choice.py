@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl
 
 from router.core.calls import Call
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.frontends.rest import shapes
 from router.frontends.rest.formats import body_of, listed
 from yarnproto.pb.web_pb2 import WebRequest

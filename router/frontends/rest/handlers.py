@@ -6,7 +6,7 @@ from policies.model import Job
 from router.core.calls import Call, NoReply, Unavailable
 from router.core.context import Core
 from router.core.members.fanout import relay
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.merges import lists
 from router.core.merges.gather import gather
 from router.core.merges.parts import unreadable

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from router.core.calls import Call, Unavailable
 from router.core.federation import Federation
-from router.core.members.state import Member
+from router.core.members.member import Member
 from router.core.merges import lists
 from router.core.merges.lists import Item
 from router.core.merges.maps import keep_only

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from policies.model import Job, MemberView
 from router.core.calls import Call, NoReply, NotSent, Unreachable
-from router.core.members import endpoints, views
+from router.core.members import endpoints
 from router.core.members.endpoints import Endpoint
 from router.core.members.facts import Facts
-from router.core.members.health import Recovery
-from router.core.members.views import NO_DEMAND, Demand
+from router.core.members.load import NO_DEMAND, Demand, loads, total_memory
+from router.core.members.warm_up import Recovery
 from statestore.records import DrillKind, DrillPlan, Intent, SubClusterInfo, SubClusterState
 from yarnproto import pb
 from yarnproto.errors import HadoopError
@@ -89,7 +89,7 @@ class Member:
 
     @property
     def total_memory(self) -> int:
-        return views.total_memory(self.load)
+        return total_memory(self.load)
 
     @property
     def view(self) -> MemberView:
@@ -97,7 +97,7 @@ class Member:
         facts, obstacle, ramp = self.facts, self.obstacle, self.recovery.ramp
         basis = (facts, self.load, self.info, obstacle, ramp, self._placed, self.hosts)
         if self._view is None or self._view[0] != basis:
-            load, queue = views.loads(facts, self.load, self._placed, self._placed_by_queue)
+            load, queue = loads(facts, self.load, self._placed, self._placed_by_queue)
             view = MemberView(
                 id=self.id,
                 obstacle=obstacle,

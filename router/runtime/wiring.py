@@ -29,7 +29,7 @@ from router.runtime.open_federation import open_federation
 from router.runtime.sockets import bind, reserved
 from router.settings import LISTENERS, PORT_NAMES, Settings
 from router.sweep import Sweeper
-from router.upstream.http import HttpClient
+from router.upstream.http_client import HttpClient
 from router.upstream.transports import connect
 from router.user_files import UserError
 from yarnproto.addresses import Address
