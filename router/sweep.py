@@ -58,7 +58,7 @@ class Sweeper:
                 if await self._store.hold_lease("sweep", self._name, 3 * pause):
                     await self.sweep()
             except StoreUnavailable:
-                pass  # The watcher reports the outage.
+                pass  # The supervisor reports the outage.
             except Exception:
                 log.exception("the sweep failed")
             spaced = min((self._federation.now() - started) / _BUSY_SHARE, _LONGEST_PAUSE_SECONDS)
@@ -99,8 +99,10 @@ class Sweeper:
         known = self._ended.get(member, {})
         since = max(max(known.values(), default=0) - _FINISH_SLACK_MS, 0)
         ended = pb.GetApplicationsRequestProto(application_states=states.FINAL, finish_begin=since)
-        self._ended[member] = await self._take_in(member, ended, unseen, known)
-        async for missing in in_turns(unseen.values()):
+        dealt_with = await self._take_in(member, ended, unseen, known)
+        if era == self._era:  # A drain may sweep at the same time.
+            self._ended[member] = dealt_with
+        async for missing in in_turns(unseen.values(), _PAGE):
             await asyncio.gather(*(self._ask_about(member, home) for home in missing))
 
     async def _take_in(
@@ -109,7 +111,7 @@ class Sweeper:
         """Records one list, and gives the finish times of the ended applications in it."""
         answer = await self._federation.ask(member, "getApplications", request, _CALL_SECONDS)
         ended = {}
-        async for items in in_turns(pb.EncodedList.FromString(answer).items):
+        async for items in in_turns(pb.EncodedList.FromString(answer).items, _PAGE):
             writes = []
             for item in items:
                 report = pb.ApplicationReportProto.FromString(item)

@@ -12,15 +12,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_BATCH = 500
-_ITEMS_PER_TURN = 500
 
 
-async def in_turns(items: Iterable[Item]) -> AsyncIterator[list[Item]]:
+async def in_turns(items: Iterable[Item], size: int = 500) -> AsyncIterator[list[Item]]:
     """A few hundred at a time. Other calls get a turn of the event loop in between."""
     remaining = iter(items)
-    while some := list(islice(remaining, _ITEMS_PER_TURN)):
+    while some := list(islice(remaining, size)):
         yield some
-        if len(some) == _ITEMS_PER_TURN:
+        if len(some) == size:
             await asyncio.sleep(0)
 
 

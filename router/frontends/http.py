@@ -49,7 +49,7 @@ _SMALL_BYTES = 65536
 
 
 class _Counted(asyncio.Protocol):
-    """Shows aiohttp's connections to the doorway."""
+    """Shows aiohttp's connections to the limiter."""
 
     def __init__(self, inner: asyncio.Protocol, limiter: ConnectionLimiter) -> None:
         self._inner = inner

@@ -25,7 +25,7 @@ class _ProtobufList:
         """Both kinds of item start with their id: one byte of tag, one of length, and that many more."""
         return cast(bytes, item[: item[1] + 2] if len(item) > 1 and item[1] < 0x80 else item)
 
-    async def joined(self, items: Sequence[Item], whole: Parts | None = None) -> bytes:
+    async def joined(self, items: Iterable[Item], whole: Parts | None = None) -> bytes:
         if whole is None:
             return pb.EncodedList(items=map(bytes, items)).SerializeToString()
         # Python lets other threads run while it joins large bytes.

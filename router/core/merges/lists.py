@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Protocol
 
 from router.core.calls import Call
@@ -30,7 +30,7 @@ class ListForm(Protocol):
 
     def id_of(self, item: Item) -> bytes: ...
 
-    async def joined(self, items: Sequence[Item], whole: Parts | None = None) -> bytes:
+    async def joined(self, items: Iterable[Item], whole: Parts | None = None) -> bytes:
         """`whole` is given if these are all its items, unchanged."""
 
 
@@ -67,12 +67,12 @@ async def _merged(
     form: ListForm,
     resolve: Callable[[list[tuple[Member, Item]]], Awaitable[Iterable[Item]]],
     is_odd: Callable[[Item], bool] | None = None,
-) -> tuple[list[Item], int, bool]:
+) -> tuple[list[Sequence[Item]], list[Item] | None]:
     """`resolve` gets each id's items if there are several, or an odd one.
 
-    Gives the items, the length of the longest part, and whether anything was resolved.
+    Gives each member's items, and the merged ones unless there was nothing to resolve.
     """
-    lists = {member: list(form.items(answer)) for member, answer in parts.answers.items()}
+    lists = {member: form.items(answer) for member, answer in parts.answers.items()}
     seen, special = set[bytes](), set[bytes]()
     for member, items in lists.items():
         has_odd = is_odd is not None and is_odd(parts.answers[member])
@@ -82,9 +82,8 @@ async def _merged(
             seen |= found
             if has_odd:
                 special.update(map(form.id_of, filter(is_odd, some)))
-    longest = max(map(len, lists.values()))
     if not special:
-        return list(chain.from_iterable(lists.values())), longest, False
+        return list(lists.values()), None
     merged: list[Item] = []
     aside: dict[bytes, list[tuple[Member, Item]]] = {}
     for member, items in lists.items():
@@ -96,7 +95,7 @@ async def _merged(
                     merged.append(item)
     async for groups in in_turns(aside.values()):
         merged += (item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved)
-    return merged, longest, True
+    return list(lists.values()), merged
 
 
 async def nodes(form: NodeForm, parts: Parts) -> bytes:
@@ -105,8 +104,8 @@ async def nodes(form: NodeForm, parts: Parts) -> bytes:
     async def newest(group: list[tuple[Member, Item]]) -> list[Item]:
         return [max((item for _, item in group), key=form.recency)]
 
-    items, _, is_changed = await _merged(parts, form, newest)
-    return await form.joined(items, None if is_changed else parts)
+    lists, merged = await _merged(parts, form, newest)
+    return await (form.joined(chain(*lists), parts) if merged is None else form.joined(merged))
 
 
 async def applications(
@@ -124,11 +123,13 @@ async def applications(
         ]
 
     async def merge(parts: Parts, is_limited: bool) -> bytes:
-        items, longest, is_changed = await _merged(parts, form, resolve, form.may_hold_unmanaged)
-        limit = len(items) if form.limit is None else max(form.limit, 0)
-        if is_limited and len(items) < limit <= longest:
+        lists, merged = await _merged(parts, form, resolve, form.may_hold_unmanaged)
+        count = sum(map(len, lists)) if merged is None else len(merged)
+        limit = count if form.limit is None else max(form.limit, 0)
+        if is_limited and count < limit <= max(map(len, lists)):
             raise _CutTooShort
-        return await form.joined(items[:limit], None if is_changed or limit < len(items) else parts)
+        items = islice(chain(*lists) if merged is None else merged, min(limit, count))
+        return await form.joined(items, parts if merged is None and count <= limit else None)
 
     async def stand_in(federation: Federation, call: Call, member: Member) -> bytes:
         reports = await reports_from_summaries(federation, call, member, form.filters())

@@ -52,8 +52,8 @@ class _TreeList:
     def items(self, answer: bytes) -> Sequence[Item]:
         return self._form.items(status_and_body(answer)[1], f"{self._inner}s", self._inner)
 
-    async def joined(self, items: Sequence[Item], whole: Parts | None = None) -> bytes:
-        return web_answer(self._form.joined(items, f"{self._inner}s", self._inner))
+    async def joined(self, items: Iterable[Item], whole: Parts | None = None) -> bytes:
+        return web_answer(self._form.joined(list(items), f"{self._inner}s", self._inner))
 
 
 class TreeNodes(_TreeList):
