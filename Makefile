@@ -1,22 +1,22 @@
 BIN := .venv/bin
 PYTHON ?= python3
 # Most tests wait for servers. Those of one file share theirs.
-IN_PARALLEL := -n 3 --dist loadfile
+IN_PARALLEL := -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo check test test-full simulate soak bench lint proto pins system-packages
+.PHONY: demo check test test-full simulate soak bench lint bytecode proto pins system-packages
 # apt and pip each allow one run at a time.
 .NOTPARALLEL:
 
 demo: .venv/has-product  ## A router in front of three simulated sub-clusters
 	$(BIN)/yarn-router demo
 
-check: lint  ## The quick loop: needs no Java and no server
+check: lint bytecode  ## The quick loop: needs no Java and no server
 	$(BIN)/pytest -q -n 4 -m "not real and not slow and not full"
 
-test: system-packages lint .venv/has-spark-tests  ## What CI runs, with real Hadoop
+test: system-packages lint bytecode .venv/has-spark-tests  ## What CI runs, with real Hadoop
 	$(BIN)/pytest -q $(IN_PARALLEL) -m "not full" --durations=10
 
-test-full: packages-for-test-full lint .venv/has-spark-tests  ## The same, and the long runs
+test-full: packages-for-test-full lint bytecode .venv/has-spark-tests  ## The same, and the long runs
 	$(BIN)/pytest -q $(IN_PARALLEL) --durations=10
 
 simulate: .venv/has-dev  ## 100,000 seeded histories of faults
@@ -33,6 +33,10 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
+bytecode: .venv/has-dev
+	$(BIN)/python -m compileall -q router policies statestore proto deploy
 
 proto: .venv/has-dev  ## Regenerate code and stubs from the .proto files
 	proto/generate.sh

@@ -132,7 +132,7 @@ def method_table(service: ServiceDescriptor, rows: Mapping[str, Method]) -> dict
             response_type=response,
             safe_to_resend=each.full_name in REPEATABLE,
         )
-    return table
+    return {name: table[name] for name in rows}
 
 
 class Call(Generic[Request]):

@@ -40,6 +40,11 @@ async def rig(empty_rig, hadoop):
     return empty_rig
 
 
+async def is_killed(driver, application_id):
+    """An RM calls the kill of an unmanaged application complete before it is."""
+    return (await driver.report(application_id)).yarn_application_state == pb.KILLED
+
+
 async def accepted(driver, application_id=None):
     context = launch(["true"])
     context.unmanaged_am = True  # It stays ACCEPTED.
@@ -71,9 +76,7 @@ async def test_one_id_on_both_rms(rig):
     with fails_with(errors.YARN, "one of alice in east and one of bob in west"):
         await rig.client.acting_as("admin").kill(application_id)
     await rig.client.acting_as("bob").kill(application_id)
-    assert [(await each.report(application_id)).yarn_application_state for each in (alice, bob)] == [
-        pb.ACCEPTED,
-        pb.KILLED,
-    ]
+    await until(lambda: is_killed(bob, application_id))
+    assert (await alice.report(application_id)).yarn_application_state == pb.ACCEPTED
     await rig.client.kill(application_id)
-    assert (await alice.report(application_id)).yarn_application_state == pb.KILLED
+    await until(lambda: is_killed(alice, application_id))
