@@ -40,7 +40,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     uvloop.run(tuned())
 
 
-async def until_stopped() -> None:
+async def until_stopped(on_ready: Callable[[], None]) -> None:
+    """Whoever hears from `on_ready` may send a signal at once, so the handlers come first."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
@@ -48,6 +49,7 @@ async def until_stopped() -> None:
     supervisor = multiprocessing.parent_process()
     if supervisor is not None:
         loop.add_reader(supervisor.sentinel, stop.set)
+    on_ready()
     await stop.wait()
     if supervisor is not None:
         loop.remove_reader(supervisor.sentinel)
@@ -73,8 +75,7 @@ def _serve(settings: Settings) -> None:
 
     async def main(on_ready: Callable[[], None], shared: Path | None = None) -> None:
         async with running(settings, shared):
-            on_ready()
-            await until_stopped()
+            await until_stopped(on_ready)
 
     if settings.workers == 1:
         run(main(announce))

@@ -66,8 +66,7 @@ async def _main(chosen: dict[str, Any], program: str) -> None:
         server = await stack.enter_async_context(running(loaded))
         traffic = asyncio.create_task(_sample_traffic(server.grpc))
         stack.callback(traffic.cancel)
-        print(_welcome(server, program, loaded.token_file), flush=True)
-        await process.until_stopped()
+        await process.until_stopped(lambda: print(_welcome(server, program, loaded.token_file), flush=True))
 
 
 def _welcome(server: Running, program: str, token_file: Path) -> str:
