@@ -186,5 +186,5 @@ class Sweeper:
 def _outline(facts: Facts) -> object:
     """The facts without the loads and numbers in them, which change all the time."""
     queues = {path: (queue.state, queue.capacity) for path, queue in facts.queues.items()}
-    addresses = (facts.scheduler_addresses, facts.admin_addresses, facts.web_addresses)
+    addresses = (facts.scheduler_addresses, facts.admin_addresses, facts.web_addresses, facts.proxy_address)
     return queues, facts.largest_container, facts.label_names, facts.resource_types, addresses, facts.cluster_timestamp

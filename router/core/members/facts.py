@@ -26,6 +26,8 @@ class Facts(Struct, frozen=True, dict=True):
     scheduler_addresses: tuple[str, ...] = ()
     admin_addresses: tuple[str, ...] = ()
     web_addresses: tuple[str, ...] = ()
+    # HOST:PORT of the member's standalone web proxy, or "" if its RMs do that work themselves.
+    proxy_address: str = ""
     # Of the member, when these were learned.
     incarnation: str = ""
 
