@@ -22,13 +22,7 @@ _CONFIG = """\
     qualify_shortname = ""
     udp_preference_limit = 1
 [realms]
-    {realm} = {{
-        kdc = {address}
-        kdc_listen = {address}
-        kdc_tcp_listen = {address}
-        database_name = {directory}/principals
-        key_stash_file = {directory}/stash
-    }}
+{realms}
 [domain_realm]
     localhost = {realm}
     127.0.0.1 = {realm}
@@ -36,6 +30,14 @@ _CONFIG = """\
     kdc = STDERR
     default = FILE:{directory}/tools.log
 """
+_REALM = """\
+    {realm} = {{
+        kdc = {address}
+        kdc_listen = {address}
+        kdc_tcp_listen = {address}
+        database_name = {directory}/principals
+        key_stash_file = {directory}/stash
+    }}"""
 
 
 class Kdc(Daemon):
@@ -43,8 +45,10 @@ class Kdc(Daemon):
 
     realm = "EXAMPLE.TEST"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, realm: str = realm) -> None:
         super().__init__(directory.resolve())
+        self.realm = realm
+        self._known = {realm: self}
         self.config_file = self.directory / "krb5.conf"
         self._pool = AddressPool()
         self.address = self._pool.reserve()
@@ -69,11 +73,28 @@ class Kdc(Daemon):
     def start(self) -> None:
         """After `stop`, it comes back on the same port with the same keys."""
         self.directory.mkdir(parents=True, exist_ok=True)
-        self.config_file.write_text(_CONFIG.format(realm=self.realm, address=self.address, directory=self.directory))
+        self._write_config()
         if not (self.directory / "stash").exists():
             self._run("kdb5_util", "create", "-s", "-P", secrets.token_hex())
         self._spawn(["krb5kdc", "-n"], self.environment)
         wait_for("the KDC", lambda: is_listening(self.address), [self])
+
+    def trust(self, other: "Kdc") -> None:
+        """Lets the other realm's principals use this realm's services. Both KDCs must have started.
+
+        Java reads `config_file` only once, so call this before starting Hadoop.
+        """
+        password = secrets.token_hex()
+        for kdc in (self, other):
+            kdc.administer("addprinc", "-pw", password, f"krbtgt/{self.realm}@{other.realm}")
+            kdc._known |= {self.realm: self, other.realm: other}
+            kdc._write_config()
+
+    def _write_config(self) -> None:
+        realms = "\n".join(
+            _REALM.format(realm=kdc.realm, address=kdc.address, directory=kdc.directory) for kdc in self._known.values()
+        )
+        self.config_file.write_text(_CONFIG.format(realm=self.realm, realms=realms, directory=self.directory))
 
     def keytab(self, *principals: str, max_life_seconds: int | None = None) -> Path:
         """A new keytab of these principals, which are created if new. The realm may be left out.

@@ -11,8 +11,6 @@ from localhadoop.spec import ANY_PROTECTION, SubClusterSpec
 from localhadoop.xmlfiles import Properties
 
 RM_PRINCIPAL = f"rm/localhost@{Kdc.realm}"
-_NODE_PRINCIPAL = f"nm/localhost@{Kdc.realm}"
-_WEB_PRINCIPAL = f"HTTP/localhost@{Kdc.realm}"
 _ADMINISTRATORS = "rm,router,admin"
 
 CLIENT_CORE_SITE: Properties = {
@@ -27,9 +25,14 @@ def jvm_flags(kdc: Kdc | None) -> list[str]:
     return [f"-Djava.security.krb5.conf={kdc.config_file}"] if kdc else []
 
 
+def rm_principal(spec: SubClusterSpec, kdc: Kdc) -> str:
+    return str(spec.yarn_site.get("yarn.resourcemanager.principal", f"rm/localhost@{kdc.realm}"))
+
+
 def kerberized(spec: SubClusterSpec, kdc: Kdc, directory: Path) -> SubClusterSpec:
     """The spec with Kerberos settings beneath its own. Makes the daemons' keys, so the KDC must have started."""
-    keytab = str(kdc.keytab(RM_PRINCIPAL, _NODE_PRINCIPAL, _WEB_PRINCIPAL))
+    node_principal = f"nm/localhost@{kdc.realm}"
+    keytab = str(kdc.keytab(rm_principal(spec, kdc), node_principal, "HTTP/localhost"))
     directory.mkdir(parents=True, exist_ok=True)
     cookie_secret = directory / "cookie-secret"
     cookie_secret.touch(mode=0o600)
@@ -51,9 +54,10 @@ def kerberized(spec: SubClusterSpec, kdc: Kdc, directory: Path) -> SubClusterSpe
     yarn_site: Properties = {
         "yarn.acl.enable": True,
         "yarn.admin.acl": _ADMINISTRATORS,
+        "yarn.resourcemanager.principal": rm_principal(spec, kdc),
         "yarn.resourcemanager.keytab": keytab,
         "yarn.resourcemanager.webapp.delegation-token-auth-filter.enabled": True,
-        "yarn.nodemanager.principal": _NODE_PRINCIPAL,
+        "yarn.nodemanager.principal": node_principal,
         "yarn.nodemanager.keytab": keytab,
     }
     root_queue = {"acl_administer_queue": _ADMINISTRATORS, "acl_submit_applications": "*"}
