@@ -1,6 +1,7 @@
 """From a job, the rules and the members to ranked candidates, with a reason for each member that is not one."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -13,6 +14,8 @@ from policies.rules import Rule, RuleSet
 from yarnproto import resources
 
 _NOT_TARGETED = "not among the rule's targets"
+# Their masters read the client's configuration. Others may find the scheduler in their node's.
+_NEEDS_SCHEDULER_ADDRESS = re.compile("spark|mapreduce|tez", re.IGNORECASE)
 
 
 class Verdict(Enum):
@@ -74,6 +77,8 @@ def _filter(job: Job, members: Sequence[MemberView], rejected: dict[str, str]) -
             verdict, reason = Verdict.REFUSE, f"has no queue {job.queue}"
         elif queue is not None and not queue.is_running:
             verdict, reason = Verdict.REFUSE, f"queue {queue.path} is stopped"
+        elif not reason and not member.is_scheduler_known and _NEEDS_SCHEDULER_ADDRESS.search(job.application_type):
+            reason = f"its scheduler address is not known; give it with `subcluster update {member.id} --scheduler`"
         if reason is not None:
             rejected[member.id] = reason
             verdicts.add(verdict)

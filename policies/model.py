@@ -61,6 +61,7 @@ class MemberView(NamedTuple):
     hosts: frozenset[str] = frozenset()  # in lower case; learned only while a `locality` rule exists
     load: Load = Load()
     queue: Callable[[str], QueueView | None] = lambda name: None
+    is_scheduler_known: bool = True  # whether the router can lead a master to its scheduler
 
 
 def queue_paths(job: Job, members: Sequence[MemberView]) -> set[str]:

@@ -18,7 +18,13 @@ from yarnproto.addresses import Address
 from yarnproto.rpc.sasl import Protection
 from yarnproto.spelling import suggestion
 
-LISTENERS = {"rpc": "Hadoop RPC", "grpc": "gRPC", "admin_rpc": "Hadoop admin RPC", "http": "HTTP"}
+LISTENERS = {
+    "rpc": "Hadoop RPC",
+    "grpc": "gRPC",
+    "admin_rpc": "Hadoop admin RPC",
+    "http": "HTTP",
+    "scheduler": "the scheduler relay",
+}
 PORT_NAMES = LISTENERS | {"grpc_mutual": "gRPC with client certificates"}
 
 
@@ -68,6 +74,7 @@ class Settings(BaseSettings):
     grpc_mutual: Annotated[_Address | None, NoDecode] = None
     admin_rpc: _Address = Address("127.0.0.1", 8052)
     http: _Address = Address("127.0.0.1", 8089)
+    scheduler: _Address = Address("127.0.0.1", 8053)
     host_names: Annotated[list[Annotated[str, AfterValidator(_host_name)]], NoDecode, BeforeValidator(_words)] = []
     auth: Annotated[Literal["simple", "kerberos"] | None, BeforeValidator(_lower)] = None
     administrators: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []

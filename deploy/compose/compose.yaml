@@ -28,7 +28,7 @@ services:
     <<: *router
     depends_on:
       postgres: {condition: service_healthy}
-    ports: ["127.0.0.1:8050:8050", "127.0.0.1:8051:8051", "127.0.0.1:8089:8089"]
+    ports: ["127.0.0.1:8050:8050", "127.0.0.1:8051:8051", "127.0.0.1:8053:8053", "127.0.0.1:8089:8089"]
     volumes: ["router-1:/var/lib/yarn-router"]
 
   router-2:
@@ -36,7 +36,7 @@ services:
     # The first router on an empty store makes the admin token. This way, it is always router-1.
     depends_on:
       router-1: {condition: service_healthy}
-    ports: ["127.0.0.1:8150:8050", "127.0.0.1:8151:8051", "127.0.0.1:8189:8089"]
+    ports: ["127.0.0.1:8150:8050", "127.0.0.1:8151:8051", "127.0.0.1:8153:8053", "127.0.0.1:8189:8089"]
     volumes: ["router-2:/var/lib/yarn-router"]
 
   postgres:

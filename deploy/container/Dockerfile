@@ -29,6 +29,6 @@ ENV KRB5RCACHEDIR=/tmp
 USER 10001:10001
 WORKDIR /var/lib/yarn-router
 # They stay on loopback until the settings name other addresses and an authentication mode.
-EXPOSE 8050 8051 8089
+EXPOSE 8050 8051 8053 8089
 ENTRYPOINT ["yarn-router"]
 CMD ["serve"]

@@ -51,6 +51,7 @@ spec:
           ports:
             - {name: rpc, containerPort: 8050}
             - {name: grpc, containerPort: 8051}
+            - {name: scheduler, containerPort: 8053}
             - {name: http, containerPort: 8089}
           # With tls_certificate, all three need `scheme: HTTPS`.
           startupProbe:

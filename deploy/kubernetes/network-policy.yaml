@@ -17,4 +17,5 @@ spec:
       ports:
         - port: 8050
         - port: 8051
+        - port: 8053
         - port: 8089

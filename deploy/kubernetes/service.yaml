@@ -8,4 +8,5 @@ spec:
   ports:
     - {name: rpc, port: 8050, targetPort: rpc, appProtocol: tcp}
     - {name: grpc, port: 8051, targetPort: grpc}
+    - {name: scheduler, port: 8053, targetPort: scheduler, appProtocol: tcp}
     - {name: http, port: 8089, targetPort: http}

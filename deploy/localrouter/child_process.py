@@ -58,6 +58,16 @@ class RouterProcess:
     def grpc(self) -> str:
         return self.addresses["grpc"]
 
+    @property
+    def scheduler(self) -> str:
+        return self.addresses["scheduler"]
+
+    @property
+    def client_config_arguments(self) -> list[str]:
+        """What follows `client-config` for this router."""
+        ports = {"--http-port": "http", "--scheduler-port": "scheduler", "--admin-port": "admin_rpc"}
+        return [self.rpc, *(f"{flag}={Address.parse(self.addresses[name]).port}" for flag, name in ports.items())]
+
     def start(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("YARN_ROUTER_")}
         for name, value in (self._settings | self.addresses).items():

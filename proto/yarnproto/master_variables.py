@@ -1,58 +1,76 @@
 """How an application master learns where its own ResourceManager is.
 
-Spark's and MapReduce's masters read the client's configuration, which names only the router. So that
-configuration refers to environment variables, and the router sets them at submit to the home's addresses.
+Most masters read the client's configuration, which names only the routers. So that configuration refers to
+environment variables, and the router sets them at submit to the home's addresses. Where a master does not expand
+them, their defaults lead it to the routers' scheduler relay.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import cycle
+from typing import NamedTuple
 
 from yarnproto import pb
 from yarnproto.addresses import Address
 
 # The client's configuration needs a key for each RM that a home may have.
 MAX_RMS = 5
-_IDS = [f"rm{number}" for number in range(1, MAX_RMS + 1)]
+_NUMBERS = range(1, MAX_RMS + 1)
 _PREFIX = "yarn.resourcemanager."
 
 
-def client_properties(routers: Sequence[Address], http_port: int) -> dict[str, str]:
-    """The yarn-site.xml of a client. Outside a master no variable is set, so the defaults hold."""
-    ids = [f"rm{number}" for number in range(1, max(len(routers), MAX_RMS) + 1)]
-    web_address = Address(routers[0].host, http_port)
-    properties = {
-        "address": str(routers[0]),
-        "ha.enabled": _variable("HOME_RM_HA", str(len(routers) > 1).lower()),
-        "ha.rm-ids": _variable("HOME_RM_IDS", ",".join(ids[: len(routers)])),
-        "scheduler.address": _variable("HOME_RM1_SCHEDULER", "0.0.0.0:8030"),
-        "webapp.address": _variable("HOME_RM1_WEB", str(web_address)),
-        "webapp.https.address": _variable("HOME_RM1_WEB", str(web_address)),
-    }
-    for index, rm_id in enumerate(ids):
-        # A master that submits jobs itself goes through the routers under any of its home's ids.
-        router = routers[index % len(routers)]
-        web = _variable(f"HOME_{rm_id.upper()}_WEB", str(Address(router.host, http_port)))
-        properties[f"address.{rm_id}"] = str(router)
-        properties[f"scheduler.address.{rm_id}"] = _variable(f"HOME_{rm_id.upper()}_SCHEDULER", "0.0.0.0:8030")
-        properties[f"webapp.address.{rm_id}"] = properties[f"webapp.https.address.{rm_id}"] = web
+class Ports(NamedTuple):
+    """The routers' ports, other than that for Hadoop RPC."""
+
+    http: int = 8089
+    scheduler: int = 8053
+    admin: int = 8052
+
+
+def client_properties(routers: Sequence[Address], ports: Ports, plain: bool = False) -> dict[str, str]:
+    """The yarn-site.xml of a client. Every HA id leads to a router, so a master can submit jobs too.
+
+    The routers' own ids come first and have plain web addresses, because tools take the first id that answers.
+    The other ids are there for a master's web filter, which admits only the hosts of the ids' web addresses.
+    """
+    router_ids = [f"router{number}" for number in range(1, len(routers) + 1)]
+    home_ids = {} if plain else {f"home{number}": number for number in _NUMBERS}
+    properties = {"ha.enabled": "true", "ha.rm-ids": ",".join([*router_ids, *home_ids])}
+    properties |= _addresses(routers[0], ports)
+    for rm_id, router, number in zip([*router_ids, *home_ids], cycle(routers), cycle(_NUMBERS)):
+        addresses = _addresses(router, ports)
+        variables = {} if plain else {"scheduler.address": f"HOME_RM{number}_SCHEDULER"}
+        if rm_id in home_ids:
+            variables |= dict.fromkeys(("webapp.address", "webapp.https.address"), f"HOME_RM{home_ids[rm_id]}_WEB")
+        addresses |= {key: f"${{env.{variable}:-{addresses[key]}}}" for key, variable in variables.items()}
+        properties |= {f"{key}.{rm_id}": address for key, address in addresses.items()}
     return {_PREFIX + name: value for name, value in properties.items()}
 
 
-def _variable(name: str, default: str) -> str:
-    return f"${{env.{name}:-{default}}}"
+def _addresses(router: Address, ports: Ports) -> dict[str, str]:
+    by_key = {
+        "address": router.port,
+        "scheduler.address": ports.scheduler,
+        "admin.address": ports.admin,
+        "webapp.address": ports.http,
+        "webapp.https.address": ports.http,
+    }
+    return {key: str(Address(router.host, port)) for key, port in by_key.items()}
 
 
 def home_variables(schedulers: tuple[str, ...], web_addresses: tuple[str, ...]) -> dict[str, str]:
+    """Every variable is set, so that none is inherited from a launcher whose home is elsewhere."""
     if not schedulers:
         return {}
+    # The client files of release 0.1.0 read these two.
     variables = {
         "HOME_RM_HA": str(len(schedulers) > 1).lower(),
-        "HOME_RM_IDS": ",".join(_IDS[: len(schedulers)]),
+        "HOME_RM_IDS": ",".join(f"rm{number}" for number in _NUMBERS[: len(schedulers)]),
     }
-    for rm_id, address in zip(_IDS, schedulers, strict=False):
-        variables[f"HOME_{rm_id.upper()}_SCHEDULER"] = address
-    for rm_id, address in zip(_IDS, web_addresses, strict=False):
-        variables[f"HOME_{rm_id.upper()}_WEB"] = address.rpartition("://")[2]
+    for number, address in zip(_NUMBERS, cycle(schedulers)):
+        variables[f"HOME_RM{number}_SCHEDULER"] = address
+    for number, address in zip(_NUMBERS, cycle(web_addresses)):
+        variables[f"HOME_RM{number}_WEB"] = address.rpartition("://")[2]
     return variables
 
 

@@ -27,6 +27,8 @@ class Counters:
         self.errors: Counter[tuple[str, ...]] = Counter()
         self.placements: Counter[tuple[str, ...]] = Counter()
         self.refusals: Counter[tuple[str, ...]] = Counter()
+        self.relayed: Counter[tuple[str, ...]] = Counter()  # the masters' connections that are open now
+        self.relay_failures: Counter[tuple[str, ...]] = Counter()
 
     def note_store_time(self, operation: str, seconds: float) -> None:
         observe(self.store[operation,], seconds)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate, zip_longest
@@ -21,10 +22,18 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 _SHARING_SECONDS = 1.0
-# The counts of a worker that has ended stay, so that no counter falls. Its held calls do not.
+# The counts of a worker that has ended stay, so that no counter falls. Its gauges do not.
 _ENDED_SECONDS = 5.0
+_GAUGES = ("held", "relayed")
 _HELD_SECONDS = 1.0
 _PREFIX = "yarn_router_"
+# The field of `Counters`, and the metric's name, meaning and labels.
+_COUNTERS = [
+    ("errors", "call_errors", "Calls that did not succeed.", ["method", "sub_cluster", "kind"]),
+    ("placements", "placements", "Submits that an RM has taken.", ["sub_cluster", "policy"]),
+    ("refusals", "refusals", "Proofs and requests that a port has refused.", ["port", "kind"]),
+    ("relay_failures", "relay_failures", "Connections to the scheduler port that were not relayed.", ["reason"]),
+]
 
 # Metric, label values, and the numbers of that series.
 _Series = tuple[str, tuple[str, ...], list[float]]
@@ -56,9 +65,11 @@ class Metrics:
         return [
             *(("calls", labels, histogram) for labels, histogram in counters.calls.items()),
             *(("store", labels, histogram) for labels, histogram in counters.store.items()),
-            *(("errors", labels, [float(count)]) for labels, count in counters.errors.items()),
-            *(("placements", labels, [float(count)]) for labels, count in counters.placements.items()),
-            *(("refusals", labels, [float(count)]) for labels, count in counters.refusals.items()),
+            *(
+                (source, labels, [float(count)])
+                for source in ("relayed", *(row[0] for row in _COUNTERS))
+                for labels, count in getattr(counters, source).items()
+            ),
             ("held", (), [sum(call.started < long_ago for call in self._dispatcher.waiting)]),
         ]
 
@@ -75,8 +86,8 @@ class Metrics:
         for file in self._directory.glob("*.json") if self._directory else ():
             has_ended = time.time() - file.stat().st_mtime > _ENDED_SECONDS
             shared = msgspec.json.decode(file.read_bytes(), type=list[_Series])
-            every += [series for series in shared if not (has_ended and series[0] == "held")]
-        totals: _Totals = {name: {} for name in ("calls", "store", "errors", "placements", "refusals", "held")}
+            every += [series for series in shared if not (has_ended and series[0] in _GAUGES)]
+        totals: _Totals = defaultdict(dict)
         for name, labels, numbers in every:
             totals[name][labels] = list(map(sum, zip_longest(totals[name].get(labels, ()), numbers, fillvalue=0)))
         return totals
@@ -94,15 +105,15 @@ class Metrics:
                 buckets = list(zip([*map(str, BOUNDS), "+Inf"], accumulate(counts), strict=True))
                 histogram.add_metric(values, buckets, seconds)
             yield histogram
-        for source, name, meaning, labels in (
-            ("errors", "call_errors", "Calls that did not succeed.", ["method", "sub_cluster", "kind"]),
-            ("placements", "placements", "Submits that an RM has taken.", ["sub_cluster", "policy"]),
-            ("refusals", "refusals", "Proofs and requests that a port has refused.", ["port", "kind"]),
-        ):
+        for source, name, meaning, labels in _COUNTERS:
             counter = CounterMetricFamily(_PREFIX + name, meaning, labels=labels)
             for values, (count,) in totals[source].items():
                 counter.add_metric(values, count)
             yield counter
+        relayed = GaugeMetricFamily(_PREFIX + "relay_connections", "Masters' open connections.", labels=["sub_cluster"])
+        for member in federation.members:
+            relayed.add_metric([member.id], totals["relayed"].get((member.id,), [0])[0])
+        yield relayed
         for name, meaning, value in (
             ("held_calls", "Calls that have waited for more than a second.", totals["held"][()][0]),
             ("store_up", "Whether the store answers.", federation.store.breaker.outage is None),

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from router.frontends.http import HttpServer
 from router.frontends.metrics import Metrics
 from router.frontends.rest.adapter import rest_routes
 from router.frontends.rpc import RpcServer
+from router.frontends.scheduler_relay import SchedulerRelay
 from router.membership.supervisor import Supervisor
 from router.runtime import credentials
 from router.runtime.open_federation import open_federation
@@ -45,16 +47,34 @@ class Running:
     grpc: Address
     admin_rpc: Address
     http: Address
+    scheduler: Address
 
 
 @contextmanager
 def with_ports(settings: Settings) -> Iterator[Settings]:
     """Refuses a port that is in use, and puts a free one in place of each 0."""
     with ExitStack() as stack:
-        ports = {name: stack.enter_context(reserved(at, PORT_NAMES[name])) for name, at in settings.listeners.items()}
+        ports = {name: stack.enter_context(reserved(at, PORT_NAMES[name])) for name, at in _required(settings).items()}
         if len(set(ports.values())) < len(ports):
             raise UserError(f"each of {', '.join(ports)} needs a port of its own")
         yield settings.model_copy(update=ports)
+
+
+def _required(settings: Settings) -> dict[str, Address]:
+    """Most jobs do without the relay, so a router whose operator has not asked for it starts without it too."""
+    is_asked_for = "scheduler" in settings.model_fields_set
+    return {name: address for name, address in settings.listeners.items() if name != "scheduler" or is_asked_for}
+
+
+def _relay_socket(settings: Settings, shares_ports: bool) -> socket.socket | None:
+    required = _required(settings)
+    if "scheduler" in required:
+        return bind(settings.scheduler, LISTENERS["scheduler"], shares_ports)
+    if all(address.port != settings.scheduler.port for address in required.values()):
+        with suppress(UserError):
+            return bind(settings.scheduler, LISTENERS["scheduler"], shares_ports)
+    log.warning("the scheduler relay is off, because its default port is taken: set `scheduler`")
+    return None
 
 
 @asynccontextmanager
@@ -98,16 +118,21 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         grpc = GrpcServer(dispatcher, admin, federation, authenticator, shares_ports)
         pages = [*rest_routes(dispatcher), *console_routes(dispatcher, admin), get("/metrics", metrics.serve)]
         http = HttpServer(federation, pages, authenticator, own_hosts)
+        relay = SchedulerRelay(dispatcher.core)
         # All ports stop taking calls together, and each then waits for its own to end.
         grace = settings.hold_seconds + 1
         stack.push_async_callback(
-            lambda: asyncio.gather(http.finish(), *(each.finish(grace) for each in (rpc, admin_rpc, grpc)))
+            lambda: asyncio.gather(
+                http.finish(), relay.finish(), *(each.finish(grace) for each in (rpc, admin_rpc, grpc))
+            )
         )
         await rpc.start(bind(settings.rpc, LISTENERS["rpc"], shares_ports))
         await admin_rpc.start(bind(settings.admin_rpc, LISTENERS["admin_rpc"], shares_ports))
         await grpc.start(credentials.grpc_ports(settings))
         await http.start(bind(settings.http, LISTENERS["http"], shares_ports), tls)
-        yield Running(dispatcher, settings.rpc, settings.grpc, settings.admin_rpc, settings.http)
+        if relay_socket := _relay_socket(settings, shares_ports):
+            await relay.start(relay_socket)
+        yield Running(dispatcher, settings.rpc, settings.grpc, settings.admin_rpc, settings.http, settings.scheduler)
 
 
 @asynccontextmanager

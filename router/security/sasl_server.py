@@ -11,12 +11,11 @@ from router.security.authenticator import Authenticator
 from router.security.sasl_transport import SaslTransport
 from router.security.turned_away import Kind, Port, TurnedAway, note_refusal
 from yarnproto import errors, pb
-from yarnproto.errors import Detail, HadoopError
+from yarnproto.errors import HadoopError
 from yarnproto.rpc import digest, framing, sasl, server_codec
 from yarnproto.rpc.framing import FramingError, take_delimited
 from yarnproto.rpc.sasl import SaslError, Step
 
-_SASL_HEADER = pb.RpcRequestHeaderProto(callId=framing.SASL_CALL_ID, clientId=b"")
 # Kerberos needs one, and nothing else is spoken.
 _MOST_ROUNDS = 3
 
@@ -34,7 +33,7 @@ async def accept(link: SaslTransport, authenticator: Authenticator, address: str
     except HadoopError as error:
         refusal = error
     note_refusal(authenticator.counters, port, address, refusal)
-    raise server_codec.fatal(_SASL_HEADER, HadoopError(refusal.class_name, refusal.message, Detail.FATAL_UNAUTHORIZED))
+    raise server_codec.sasl_refusal(refusal)
 
 
 @contextmanager
@@ -45,30 +44,17 @@ def _checking(kind: Kind) -> Iterator[None]:
         raise TurnedAway(kind, errors.SASL, str(error)) from None
 
 
-async def _expect(link: SaslTransport, state: "Step.SaslState.ValueType") -> Step:
-    step = sasl.read_step(await link.read_frame())
-    if step.state != state:
-        raise SaslError(f"{Step.SaslState.Name(state)} was expected")
-    return step
-
-
 async def _authenticate(link: SaslTransport, authenticator: Authenticator, address: str, takes_tokens: bool) -> Caller:
     kerberos = authenticator.kerberos
     by_token = digest.DigestServer(kerberos.protections, secrets.token_bytes(30))
     service, _, host = kerberos.principal.rpartition("@")[0].partition("/")
     offer = Step(state=Step.NEGOTIATE)
     if takes_tokens:
-        offer.auths.add(
-            method=sasl.TOKEN,
-            mechanism=digest.MECHANISM,
-            protocol="",
-            serverId=digest.REALM,
-            challenge=by_token.challenge(),
-        )
+        offer.auths.append(by_token.offer())
     offer.auths.add(method=sasl.KERBEROS, mechanism="GSSAPI", protocol=service, serverId=host)
-    await _expect(link, Step.NEGOTIATE)
+    await link.expect(Step.NEGOTIATE)
     link.send_step(offer)
-    first = await _expect(link, Step.INITIATE)
+    first = await link.expect(Step.INITIATE)
     methods = [each.method for each in first.auths]
     if methods == [sasl.KERBEROS]:
         with _checking("kerberos"):
@@ -87,7 +73,7 @@ async def _authenticate(link: SaslTransport, authenticator: Authenticator, addre
 async def _by_kerberos(link: SaslTransport, authenticator: Authenticator, token: bytes) -> str:
     async def challenge(token: bytes) -> bytes:
         link.send_step(Step(state=Step.CHALLENGE, token=token))
-        return (await _expect(link, Step.RESPONSE)).token
+        return (await link.expect(Step.RESPONSE)).token
 
     exchange, offered = await authenticator.kerberos.accept(), authenticator.kerberos.protections
     for _ in range(_MOST_ROUNDS):

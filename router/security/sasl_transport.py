@@ -97,6 +97,12 @@ class SaslTransport(asyncio.Protocol):
     async def read_frame(self) -> bytes:
         return await self.read(_checked_size(await self.read(4)))
 
+    async def expect(self, state: "Step.SaslState.ValueType") -> Step:
+        step = sasl.read_step(await self.read_frame())
+        if step.state != state:
+            raise SaslError(f"{Step.SaslState.Name(state)} was expected")
+        return step
+
     async def hand_over(self, inner: asyncio.Protocol) -> None:
         if self.transport.is_closing():
             raise EOFError

@@ -27,7 +27,7 @@ class RestEndpoint(TaskEndpoint):
         member, wanted = self._member, WebRequest.FromString(request)
         outcome: Outcome = NotSent(f"the web address of sub-cluster {member.id} is not known")
         # The RM that answers probes comes first, since a frozen one still takes connections.
-        index = member.endpoints.index(member.active)
+        index = member.active_position
         likely = self._active or "".join(member.web_addresses[index : index + 1])
         for base_url in sorted(member.web_addresses, key=lambda each: each != likely):
             outcome = await self._ask(base_url, caller, wanted, deadline)

@@ -6,10 +6,7 @@ import re
 from collections.abc import Collection
 from hashlib import md5
 
-from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4
-from cryptography.hazmat.primitives.ciphers import Cipher
-
-from yarnproto.rpc.sasl import MAX_WRAPPED_BYTES, Layer, Protection, SaslError
+from yarnproto.rpc.sasl import MAX_WRAPPED_BYTES, TOKEN, Layer, Protection, SaslError, Step
 
 MECHANISM = "DIGEST-MD5"
 REALM = "default"
@@ -53,6 +50,9 @@ class DigestServer:
         start = b'realm="%b",nonce="%b",qop="%b"' % (REALM.encode(), self._nonce, b",".join(self._qops))
         return start + cipher + b",charset=utf-8,algorithm=md5-sess"
 
+    def offer(self) -> Step.SaslAuth:
+        return Step.SaslAuth(method=TOKEN, mechanism=MECHANISM, protocol="", serverId=REALM, challenge=self.challenge())
+
     def identifier_in(self, response: bytes) -> bytes:
         """The token's identifier, as yet unproven. Raises SaslError."""
         self._given = _directives(response)
@@ -84,6 +84,10 @@ class DigestServer:
 
 class _Direction:
     def __init__(self, session_key: bytes, name: bytes, seals: bool) -> None:
+        # These come with the extra for Kerberos. The scheduler relay, which stops before this, works without it.
+        from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4
+        from cryptography.hazmat.primitives.ciphers import Cipher
+
         self._signing_key = _hash(session_key + b"Digest session key to %b signing key magic constant" % name)
         sealing_key = _hash(session_key + b"Digest H(A1) to %b sealing key magic constant" % name)
         # RC4 is its own inverse.

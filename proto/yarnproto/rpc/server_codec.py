@@ -228,6 +228,12 @@ def sasl_reply(step: pb.RpcSaslProto) -> bytes:
     return success(varint(framing.SASL_CALL_ID & 0xFFFFFFFF), _NO_ENVELOPE, encoded) + encoded
 
 
+def sasl_refusal(error: HadoopError) -> Hangup:
+    """Ends a handshake."""
+    header = _Request(callId=framing.SASL_CALL_ID, clientId=b"")
+    return fatal(header, HadoopError(error.class_name, error.message, Detail.FATAL_UNAUTHORIZED))
+
+
 def fatal(request: pb.RpcRequestHeaderProto | None, error: HadoopError) -> Hangup:
     header = _Response(status=_Response.FATAL, errorDetail=error.detail)
     return Hangup(error.message, _error_frame(request or _Request(callId=-1), header, error))

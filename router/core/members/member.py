@@ -48,6 +48,7 @@ class Member:
         # The exception with which it answers probes, if it does.
         self.refusal: str | None = None
         self._on_silence: dict[Callable[[Member], None], None] = {}  # a set that keeps its order
+        self._on_failover: dict[Callable[[int], None], None] = {}
         self.probe_wanted = asyncio.Event()
         self.facts_wanted = asyncio.Event()
         self._answering = asyncio.Event()
@@ -108,9 +109,15 @@ class Member:
                 hosts=self.hosts,
                 load=load,
                 queue=queue,
+                is_scheduler_known=bool(self.scheduler_addresses),
             )
             self._view = basis, view
         return self._view[1]
+
+    @property
+    def active_position(self) -> int:
+        """Each kind of address lists the RMs in the same order."""
+        return self.endpoints.index(self.active)
 
     @property
     def scheduler_addresses(self) -> tuple[str, ...]:
@@ -190,6 +197,13 @@ class Member:
     def unwatch_silence(self, notify: Callable[["Member"], None]) -> None:
         self._on_silence.pop(notify, None)
 
+    def watch_failover(self, notify: Callable[[int], None]) -> None:
+        """It is told the position of the RM that is no longer active."""
+        self._on_failover[notify] = None
+
+    def unwatch_failover(self, notify: Callable[[int], None]) -> None:
+        self._on_failover.pop(notify, None)
+
     def mark_answering(self, endpoint: Endpoint) -> None:
         self.seems_dark = self.in_blackout  # Users' calls go on in a blackout, so the real RM is followed all the same.
         if self.is_removed:
@@ -199,6 +213,8 @@ class Member:
             old, self.active = self.active, endpoint
             old.disconnect()
             self.web.disconnect()
+            for notify in list(self._on_failover):
+                notify(self.endpoints.index(old))
         self.silence = None
         self._answering.set()
 
