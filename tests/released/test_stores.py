@@ -100,7 +100,8 @@ async def assert_a_router_carries_on(rig, url):
 
     new_id = await alice.submit()
     assert rig.starts(new_id) == {"east": 1}
-    assert int(new_id.rpartition("_")[2]) > next(d["body"]["last"] for d in DOCUMENTS if d["kind"] == "issued-ids")
+    issued = next(each["body"]["by_minute"] for each in DOCUMENTS if each["kind"] == "issued-ids")
+    assert tuple(map(int, new_id.split("_")[1:])) > max((int(minute), last) for minute, (_, last) in issued.items())
     secrets = {name: bytes.fromhex(value) for name, value in NOTES["delegation_token"].items()}
     token = pb.TokenProto(**secrets, kind="RM_DELEGATION_TOKEN", service="")
     assert (await bob.call("renewDelegationToken", token=token)).newExpiryTime > rig.store.now_ms()
