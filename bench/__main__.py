@@ -5,7 +5,7 @@ from pathlib import Path
 import uvloop
 from cyclopts import App
 
-from bench import breadth, console, contenders, failover, placement, side_by_side, stock, stores, table
+from bench import breadth, console, contenders, failover, placement, relay, side_by_side, stock, stores, table
 from localstores import SERVERS
 from router.runtime import logs, process
 
@@ -69,6 +69,13 @@ def real_waits(*, runs: int = 3) -> None:
 def failovers(*, runs: int = 5) -> None:
     """A real HA pair loses its active RM, and a real RM is frozen."""
     uvloop.run(failover.run(runs))
+
+
+@app.command(name="relay")
+def scheduler_relay(*, runs: int = 5, seconds: float = 1.5) -> None:
+    """The CPU of a master's call through the scheduler relay, beside that of a poll."""
+    contenders.pin_the_rig()
+    uvloop.run(relay.run(runs, seconds))
 
 
 @app.command(name="console")

@@ -44,6 +44,7 @@ class Contender:
     start: Callable[[Sequence[str]], None] = lambda flags: None
     directory: Path = Path()
     has_jvm: bool = False
+    scheduler: str = ""
     applications: list[str] = field(default_factory=list)  # submitted through it, and running
 
     def cpu_seconds(self) -> float:
@@ -68,6 +69,7 @@ def ours(members: Sequence[CannedMember], store: str = "redis") -> Iterator[Cont
                 router.kill,
                 lambda flags: router.start(),
                 router.directory,
+                scheduler=router.scheduler,
             )
 
 

@@ -66,7 +66,7 @@ class Submitter:
             if context.unmanaged_am or not context.HasField("am_container_spec"):
                 return call.request
             request = _for_any_node(call.request) if self._placer.drops_locality(job, member) else call.request
-            return request + request_addition(member.scheduler_addresses, member.web_addresses)
+            return request + request_addition(member.scheduler_addresses, member.proxy_addresses)
 
         return await self.place_application(call, context, request_for)
 

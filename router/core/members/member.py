@@ -131,6 +131,11 @@ class Member:
     def web_addresses(self) -> tuple[str, ...]:
         return self.info.web_addresses or self.facts.web_addresses
 
+    @property
+    def proxy_addresses(self) -> tuple[str, ...]:
+        """Where its web proxy may run, and so whom its masters' web filters must admit."""
+        return self.web_addresses + ((self.facts.proxy_address,) if self.facts.proxy_address else ())
+
     def update(self, info: SubClusterInfo) -> None:
         old, self.info = self.info, info
         if info.client_addresses != old.client_addresses:

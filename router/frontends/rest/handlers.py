@@ -52,7 +52,7 @@ async def submit_application(core: Core, call: Call[WebRequest]) -> bytes:
     own = listed(shapes.part(spec, "environment").get("entry"))
 
     def request_for(member: Member, job: Job) -> bytes:
-        variables = home_variables(member.scheduler_addresses, member.web_addresses)
+        variables = home_variables(member.scheduler_addresses, member.proxy_addresses)
         if spec and not context.unmanaged_am and (entries := [{"key": k, "value": v} for k, v in variables.items()]):
             submission["am-container-spec"] = spec | {"environment": {"entry": own + entries}}
         return with_body(call.message, tree)
