@@ -3,17 +3,33 @@ import java.lang.instrument.Instrumentation;
 import javassist.ClassPool;
 import javassist.CtClass;
 
-/** Turns every bind to the wildcard address into a bind to loopback. */
+/**
+ * Turns every bind to the wildcard address into a bind to loopback.
+ *
+ * <p>Given a loopback address as its option, it makes the JVM act like a machine with that address: the JVM listens
+ * there, connects from there, and takes it for the local host.
+ */
 public final class LoopbackAgent {
-  private static final String SOCKET_CALLS = "sun.nio.ch.Net";
-  private static final String BIND_SIGNATURE =
-      "(Ljava/net/ProtocolFamily;Ljava/io/FileDescriptor;Ljava/net/InetAddress;I)V";
+  private static final String SOCKET_ARGUMENTS =
+      "(Ljava/net/ProtocolFamily;Ljava/io/FileDescriptor;Ljava/net/InetAddress;I)";
 
-  public static void premain(String options, Instrumentation instrumentation) throws Exception {
-    CtClass calls = ClassPool.getDefault().get(SOCKET_CALLS);
-    calls
-        .getMethod("bind", BIND_SIGNATURE)
-        .insertBefore("if ($3.isAnyLocalAddress()) $3 = java.net.InetAddress.getLoopbackAddress();");
-    instrumentation.redefineClasses(new ClassDefinition(Class.forName(SOCKET_CALLS), calls.toBytecode()));
+  public static void premain(String host, Instrumentation instrumentation) throws Exception {
+    String own = "java.net.InetAddress.getByName(\"" + (host == null ? "127.0.0.1" : host) + "\")";
+    CtClass sockets = ClassPool.getDefault().get("sun.nio.ch.Net");
+    sockets.getMethod("bind", SOCKET_ARGUMENTS + "V").insertBefore("if ($3.isAnyLocalAddress()) $3 = " + own + ";");
+    if (host != null) {
+      // Left alone, Linux sends from 127.0.0.1 to every loopback address.
+      sockets
+          .getMethod("connect", SOCKET_ARGUMENTS + "I")
+          .insertBefore("if (localAddress($2).getPort() == 0) bind($1, $2, " + own + ", 0);");
+      CtClass addresses = ClassPool.getDefault().get("java.net.InetAddress");
+      addresses.getDeclaredMethod("getLocalHost").setBody("return " + own + ";");
+      redefine(addresses, instrumentation);
+    }
+    redefine(sockets, instrumentation);
+  }
+
+  private static void redefine(CtClass changed, Instrumentation instrumentation) throws Exception {
+    instrumentation.redefineClasses(new ClassDefinition(Class.forName(changed.getName()), changed.toBytecode()));
   }
 }

@@ -1,7 +1,7 @@
 """A private certificate authority."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -12,9 +12,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from localhadoop.confdir import prefixed
 from localhadoop.network import LOOPBACK
+from localhadoop.xmlfiles import Properties
 
 _PEM = serialization.Encoding.PEM
+_STORE_PASSWORD = "local-s3cret"
 
 
 class Authority:
@@ -48,13 +51,17 @@ class Authority:
         key_file.write_bytes(key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
         return certificate_file, key_file
 
-    def key_store(self, name: str, password: str) -> Path:
-        """A new certificate and its key as a PKCS #12 file, for Java."""
-        certificate_file, key_file = self.issue(name)
+    def ssl_files(self, name: str, host: str) -> dict[str, Properties]:
+        """Hadoop's ssl-server.xml and ssl-client.xml, for a daemon on `host` with a new certificate."""
+        server = prefixed("ssl.server.keystore", _store_properties(self._key_store(name, host)))
+        return {"ssl-server": server, "ssl-client": ssl_client([self], self.directory)}
+
+    def _key_store(self, name: str, host: str) -> Path:
+        certificate_file, key_file = self.issue(name, hosts=("localhost", host) if host == LOOPBACK else (host,))
         key = serialization.load_pem_private_key(key_file.read_bytes(), None)
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         certificate = x509.load_pem_x509_certificate(certificate_file.read_bytes())
-        encryption = serialization.BestAvailableEncryption(password.encode())
+        encryption = serialization.BestAvailableEncryption(_STORE_PASSWORD.encode())
         store = key_file.with_name("store.p12")
         store.write_bytes(pkcs12.serialize_key_and_certificates(name.encode(), key, certificate, None, encryption))
         return store
@@ -88,6 +95,21 @@ class Authority:
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False)
         )
+
+
+def ssl_client(authorities: Iterable[Authority], directory: Path) -> Properties:
+    """Hadoop's ssl-client.xml, with a new trust store under `directory` that holds these authorities."""
+    roots = [x509.load_pem_x509_certificate(authority.certificate.read_bytes()) for authority in authorities]
+    entries = [pkcs12.PKCS12Certificate(root, root.subject.rfc4514_string().encode()) for root in roots]
+    directory.mkdir(parents=True, exist_ok=True)
+    store = Path(tempfile.mkdtemp(dir=directory, prefix="trust-")) / "store.p12"
+    encryption = serialization.BestAvailableEncryption(_STORE_PASSWORD.encode())
+    store.write_bytes(pkcs12.serialize_java_truststore(entries, encryption))
+    return prefixed("ssl.client.truststore", _store_properties(store))
+
+
+def _store_properties(store: Path) -> Properties:
+    return {"location": str(store), "type": "pkcs12", "password": _STORE_PASSWORD}
 
 
 def _common_name(name: str) -> x509.Name:

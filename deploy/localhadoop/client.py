@@ -1,9 +1,9 @@
-"""The `yarn` command, run from Hadoop's own client classes."""
+"""The commands `yarn`, `hdfs dfs` and `mapred job`, run from Hadoop's own client classes."""
 
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -13,6 +13,7 @@ from localhadoop.errors import LocalHadoopError
 from localhadoop.java import SMALL_JVM_FLAGS, java_command, java_environment
 from localhadoop.kdc import Kdc
 from localhadoop.kerberos import CLIENT_CORE_SITE, jvm_flags
+from localhadoop.loopback import no_dns_flag
 from localhadoop.xmlfiles import Properties
 
 CLIENT_TIMEOUT = 300.0
@@ -20,6 +21,10 @@ ADMIN_COMMANDS = ("rmadmin", "routeradmin")
 
 _CLI = "org.apache.hadoop.yarn.client.cli"
 _RUN_JAR = "org.apache.hadoop.util.RunJar"
+_OTHER_PROGRAMS = {
+    ("hdfs", "dfs"): "org.apache.hadoop.fs.FsShell",
+    ("mapred", "job"): "org.apache.hadoop.mapred.JobClient",
+}
 
 
 class ClientOptions(TypedDict, total=False):
@@ -61,9 +66,11 @@ class YarnClient:
     # By ResourceManager address: the settings of a client that belongs to that one sub-cluster.
     direct_properties: Mapping[str, Properties]
     kdc: Kdc | None = None
+    # On a site, the settings that all of its machines share.
+    site_files: confdir.Files = field(default_factory=dict)
 
     def command(self, *args: str, **options: Unpack[ClientOptions]) -> Command:
-        """`yarn ARGS`."""
+        """`yarn ARGS`, or ARGS alone if they start with `hdfs dfs` or `mapred job`."""
         main_class, *arguments = self._main_class_and_arguments(args)
         return self._java(args[0], main_class, arguments, **options)
 
@@ -91,11 +98,12 @@ class YarnClient:
 
         self.directory.mkdir(parents=True, exist_ok=True)
         home = Path(tempfile.mkdtemp(dir=self.directory, prefix=f"{name}-"))
-        files = {
-            "core-site": {**confdir.core_site(home), **(CLIENT_CORE_SITE if self.kdc else {}), **(core_site or {})},
-            "mapred-site": _mapred_site(home),
-            "yarn-site": {**self._address_properties(name, address), **(properties or {})},
-        }
+        files = confdir.layered(
+            {"core-site": confdir.core_site(home), "mapred-site": _local_mapred_site(home)},
+            {"core-site": CLIENT_CORE_SITE if self.kdc else {}, "yarn-site": self._address_properties(name, address)},
+            self.site_files,
+            {"core-site": core_site or {}, "yarn-site": properties or {}},
+        )
         confdir.write_conf_dir(home / "conf", files)
         if yarn_site is not None:
             (home / "conf" / "yarn-site.xml").write_text(yarn_site)
@@ -104,6 +112,7 @@ class YarnClient:
         classpath += [home / "conf", self.distribution.classpath, self.distribution.sample_libraries / "*"]
         # On the local file system, applications stage their files under user.home.
         flags = [*SMALL_JVM_FLAGS, *jvm_flags(self.kdc), f"-Duser.home={home}", f"-Djava.io.tmpdir={home}"]
+        flags += [no_dns_flag()] if self.site_files else []
         environment = java_environment() | self._identity(user, home)
         return Command([*java_command(program, classpath, flags), *arguments], environment)
 
@@ -128,6 +137,9 @@ class YarnClient:
         return {"yarn.resourcemanager.address": address}
 
     def _main_class_and_arguments(self, args: Sequence[str]) -> list[str]:
+        for words, main_class in _OTHER_PROGRAMS.items():
+            if tuple(args[:2]) == words:
+                return [main_class, *args[2:]]
         shell = str(self.distribution.distributed_shell_jar)
         examples = str(self.distribution.examples_jar)
         commands = {
@@ -146,24 +158,17 @@ class YarnClient:
             "wordcount": [_RUN_JAR, examples, "wordcount"],
         }
         if not args or args[0] not in commands:
-            raise LocalHadoopError(f"the yarn command must be one of: {', '.join(commands)}")
+            known = [*commands, *map(" ".join, _OTHER_PROGRAMS)]
+            raise LocalHadoopError(f"the command must be one of: {', '.join(known)}")
         return [*commands[args[0]], *args[1:]]
 
 
-def _mapred_site(home: Path) -> Properties:
+def _local_mapred_site(home: Path) -> Properties:
     return {
-        "mapreduce.framework.name": "yarn",
+        **confdir.SMALL_MAPREDUCE,
         # MapReduce refuses an existing staging directory that the submitting user does not own, and here
         # every file belongs to one account. A new directory for each command avoids the check.
         "yarn.app.mapreduce.am.staging-dir": str(home / "staging"),
         # There is no history server. Hadoop ignores an empty value, but not one that expands to nothing.
         "mapreduce.jobhistory.address": "${env.NO_HISTORY_SERVER:-}",
-        "yarn.app.mapreduce.am.resource.mb": 512,
-        "yarn.app.mapreduce.am.command-opts": "-Xmx384m",
-        "yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms": 100,
-        "mapreduce.map.memory.mb": 256,
-        "mapreduce.reduce.memory.mb": 256,
-        "mapreduce.task.io.sort.mb": 16,
-        "mapreduce.client.completion.pollinterval": 200,
-        "mapreduce.client.progressmonitor.pollinterval": 200,
     }

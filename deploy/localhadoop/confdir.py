@@ -5,6 +5,20 @@ from pathlib import Path
 
 from localhadoop.xmlfiles import Properties, hadoop_xml
 
+# Users such as "alice" need no account on this machine.
+NO_GROUPS: Properties = {"hadoop.security.group.mapping": "org.apache.hadoop.security.NullGroupsMapping"}
+SMALL_MAPREDUCE: Properties = {
+    "mapreduce.framework.name": "yarn",
+    "yarn.app.mapreduce.am.resource.mb": 512,
+    "yarn.app.mapreduce.am.command-opts": "-Xmx384m",
+    "yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms": 100,
+    "mapreduce.map.memory.mb": 256,
+    "mapreduce.reduce.memory.mb": 256,
+    "mapreduce.task.io.sort.mb": 16,
+    "mapreduce.client.completion.pollinterval": 200,
+    "mapreduce.client.progressmonitor.pollinterval": 200,
+}
+
 _LOG4J = """\
 log4j.rootLogger=INFO,stderr
 log4j.appender.stderr=org.apache.log4j.ConsoleAppender
@@ -16,9 +30,20 @@ log4j.logger.http.requests=WARN
 """
 
 
-def write_conf_dir(
-    directory: Path, files: Mapping[str, Properties], log_levels: Mapping[str, str] | None = None
-) -> None:
+# The properties of each file, by its name without ".xml".
+Files = Mapping[str, Properties]
+
+
+def layered(*layers: Files) -> dict[str, Properties]:
+    """The files of all layers. Where two layers set a property, the later one wins."""
+    files: dict[str, Properties] = {}
+    for layer in layers:
+        for name, properties in layer.items():
+            files[name] = {**files.get(name, {}), **properties}
+    return files
+
+
+def write_conf_dir(directory: Path, files: Files, log_levels: Mapping[str, str] | None = None) -> None:
     """Write each NAME.xml, and a log4j.properties that logs to standard error."""
     directory.mkdir(parents=True, exist_ok=True)
     for name, properties in files.items():
@@ -29,12 +54,7 @@ def write_conf_dir(
 
 def core_site(directory: Path) -> Properties:
     """The local file system, with scratch files kept under `directory`."""
-    return {
-        "fs.defaultFS": "file:///",
-        "hadoop.tmp.dir": str(directory / "tmp"),
-        # Users such as "alice" need no account on this machine.
-        "hadoop.security.group.mapping": "org.apache.hadoop.security.NullGroupsMapping",
-    }
+    return {"fs.defaultFS": "file:///", "hadoop.tmp.dir": str(directory / "tmp"), **NO_GROUPS}
 
 
 def prefixed(prefix: str, properties: Properties) -> Properties:

@@ -22,6 +22,7 @@ _CLUSTER_MODULES = (
     "hadoop-mapreduce-client-app",
     "hadoop-mapreduce-client-jobclient",
 )
+_SITE_MODULES = ("hadoop-hdfs", "hadoop-mapreduce-client-hs")
 _DISTRIBUTED_SHELL = "hadoop-yarn-applications-distributedshell"
 _EXAMPLES = "hadoop-mapreduce-examples"
 # The distributed shell names exception classes of Jersey 1, which Hadoop 3.5 no longer ships.
@@ -53,6 +54,11 @@ class Distribution:
     @property
     def classpath(self) -> str:
         return str(self.libraries / "*")
+
+
+def fetch_site_classpath() -> str:
+    """Download HDFS and the job history server, with their libraries, unless they are cached."""
+    return str(_fetch_modules((*_CLUSTER_MODULES, *_SITE_MODULES), DEFAULT_VERSION) / "*")
 
 
 def fetch_router_classpath() -> str:

@@ -8,13 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self, Unpack
 
+from localhadoop.authority import ssl_client
 from localhadoop.client import CLIENT_TIMEOUT, ClientOptions, Command, YarnClient
+from localhadoop.confdir import layered, write_conf_dir
 from localhadoop.daemons import daemons_running_under, wait_for
 from localhadoop.distribution import Distribution
 from localhadoop.errors import LocalHadoopError
 from localhadoop.hadoop_router import HadoopRouter
+from localhadoop.hdfs import Hdfs
+from localhadoop.history_server import HistoryServer
 from localhadoop.kdc import Kdc
+from localhadoop.kerberos import CLIENT_CORE_SITE
 from localhadoop.network import AddressPool, is_listening
+from localhadoop.site import Site
 from localhadoop.spec import SubClusterSpec
 from localhadoop.subcluster import SubCluster
 from localhadoop.zookeeper import ZooKeeper
@@ -33,6 +39,7 @@ class Federation:
         *,
         hadoop_federation: bool = False,
         kdc: Kdc | None = None,
+        site: bool = False,
     ) -> None:
         if kdc and hadoop_federation:
             raise LocalHadoopError("Hadoop's Router is not set up for Kerberos: choose kdc or hadoop_federation")
@@ -41,18 +48,20 @@ class Federation:
         names = [spec.name for spec in specs]
         _check_names(names)
         self.directory = directory.resolve()
-        self._pool = AddressPool()
+        self._pool = AddressPool(distinct_hosts=site)
+        self._site = Site(self.directory / "_site", self._pool, kdc) if site else None
         self.sub_clusters = [SubCluster(self.directory / spec.name, spec, self._pool, kdc) for spec in specs]
         direct = {
             address: sub_cluster.connection_properties()
             for sub_cluster in self.sub_clusters
             for address in (*sub_cluster.client_addresses, *sub_cluster.admin_addresses)
         }
-        self.client = YarnClient(self.directory / "_clients", Distribution.fetch(), direct, kdc)
+        site_files = self._site.files if self._site else {}
+        self.client = YarnClient(self.directory / "_clients", Distribution.fetch(), direct, kdc, site_files)
         self.zookeeper: ZooKeeper | None = None
         self._hadoop_router: HadoopRouter | None = None
         if hadoop_federation or any(spec.ha for spec in specs):
-            address = self._pool.reserve()
+            address = self._pool.reserve(self._pool.new_host())
             self.zookeeper = ZooKeeper(self.directory / "_zookeeper", address, self.client.distribution)
             if hadoop_federation:
                 home = self.directory / "_hadoop-router"
@@ -76,6 +85,18 @@ class Federation:
         return self._hadoop_router
 
     @property
+    def hdfs(self) -> Hdfs:
+        if self._site is None:
+            raise LocalHadoopError("HDFS needs Federation(..., site=True)")
+        return self._site.hdfs
+
+    @property
+    def history_server(self) -> HistoryServer:
+        if self._site is None or self._site.history_server is None:
+            raise LocalHadoopError("the job history server needs Federation(..., site=True), without a KDC")
+        return self._site.history_server
+
+    @property
     def router_arguments(self) -> list[str]:
         """The options that put these sub-clusters behind `yarn-router serve`."""
         members = (f"{member.name}={','.join(member.client_addresses)}" for member in self.sub_clusters)
@@ -94,9 +115,23 @@ class Federation:
     def stop(self) -> None:
         with ExitStack() as stack:  # Runs every step, last first, even if one fails.
             stack.callback(self._pool.close)
-            for part in (self.zookeeper, *self.sub_clusters, self._hadoop_router):
+            for part in (self.zookeeper, self._site, *self.sub_clusters, self._hadoop_router):
                 if part is not None:
                     stack.callback(part.stop)
+
+    def write_client_conf(self, directory: Path, sub_cluster: str | SubCluster) -> Path:
+        """Write the directory that a site's clients have before there is a router: it names one sub-cluster."""
+        if self._site is None:
+            raise LocalHadoopError("a client directory needs Federation(..., site=True)")
+        own = self[sub_cluster] if isinstance(sub_cluster, str) else sub_cluster
+        files = layered(self._site.files, {"yarn-site": own.connection_properties()})
+        if self.kdc:
+            security = {name: value for name, value in CLIENT_CORE_SITE.items() if name.startswith("hadoop.")}
+            files = layered({"core-site": security}, files)
+        if authorities := {self.hdfs.authority, *(each.spec.https for each in self.sub_clusters)} - {None}:
+            files["ssl-client"] = ssl_client(filter(None, authorities), self.client.directory)
+        write_conf_dir(directory, files)
+        return directory
 
     def yarn_command(self, *args: str, version: str | None = None, **options: Unpack[ClientOptions]) -> Command:
         """The command line and environment of `yarn ARGS`, from a client of the given Hadoop release."""
@@ -128,11 +163,14 @@ class Federation:
             sub_cluster.configure(
                 self.zookeeper.address if self.zookeeper else None,
                 number * _EPOCH_SPACING if self._hadoop_router else None,
+                self.client.site_files,
             )
         if self._hadoop_router:
             self._create_federation_store()
         for sub_cluster in self.sub_clusters:
             sub_cluster.launch()
+        if self._site:
+            self._site.start()
         for sub_cluster in self.sub_clusters:
             sub_cluster.wait_until_ready()
 

@@ -1,6 +1,7 @@
 """The Hadoop settings that turn Kerberos on."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from localhadoop.network import LOOPBACK
 from localhadoop.spec import ANY_PROTECTION, SubClusterSpec
 from localhadoop.xmlfiles import Properties
 
-RM_PRINCIPAL = f"rm/localhost@{Kdc.realm}"
 _ADMINISTRATORS = "rm,router,admin"
 
 CLIENT_CORE_SITE: Properties = {
@@ -29,10 +29,11 @@ def rm_principal(spec: SubClusterSpec, kdc: Kdc) -> str:
     return str(spec.yarn_site.get("yarn.resourcemanager.principal", f"rm/localhost@{kdc.realm}"))
 
 
-def kerberized(spec: SubClusterSpec, kdc: Kdc, directory: Path) -> SubClusterSpec:
+def kerberized(spec: SubClusterSpec, kdc: Kdc, directory: Path, hosts: Sequence[str]) -> SubClusterSpec:
     """The spec with Kerberos settings beneath its own. Makes the daemons' keys, so the KDC must have started."""
     node_principal = f"nm/localhost@{kdc.realm}"
-    keytab = str(kdc.keytab(rm_principal(spec, kdc), node_principal, "HTTP/localhost"))
+    web_principals = [f"HTTP/{host}" for host in ("localhost", *hosts)]
+    keytab = str(kdc.keytab(rm_principal(spec, kdc), node_principal, *web_principals))
     directory.mkdir(parents=True, exist_ok=True)
     cookie_secret = directory / "cookie-secret"
     cookie_secret.touch(mode=0o600)

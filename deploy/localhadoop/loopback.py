@@ -1,9 +1,10 @@
-"""Builds the Java agent that keeps NodeManagers and containers on loopback.
+"""The JVM flags that keep a process on loopback, and on a site at its own address.
 
 MapReduce's shuffle service and application master listen on every interface, and no setting changes that.
 """
 
 import shutil
+import socket
 import subprocess
 import zipfile
 from pathlib import Path
@@ -11,10 +12,26 @@ from pathlib import Path
 from localhadoop.cache import cached_directory, fetch_jars
 from localhadoop.errors import LocalHadoopError
 from localhadoop.java import java_executable
+from localhadoop.network import LOOPBACK
 
 _SOURCE = Path(__file__).with_name("LoopbackAgent.java")
 _JAVASSIST = "org.javassist:javassist:3.30.2-GA"
 _MANIFEST = "Premain-Class: LoopbackAgent\nCan-Redefine-Classes: true\nClass-Path: javassist.jar\n"
+
+
+def host_flags(host: str) -> list[str]:
+    """For a JVM that is to be the machine `host`. On 127.0.0.1 it needs none."""
+    return [] if host == LOOPBACK else [f"-javaagent:{loopback_agent_jar()}={host}", no_dns_flag()]
+
+
+def no_dns_flag() -> str:
+    """Hadoop looks up the name of every address. A site's addresses have none, and DNS can be slow to say so."""
+    names = f"{LOOPBACK} localhost {socket.gethostname()}\n"
+
+    def write(directory: Path) -> None:
+        (directory / "hosts").write_text(names)
+
+    return f"-Djdk.net.hosts.file={cached_directory('hosts', names, write) / 'hosts'}"
 
 
 def loopback_agent_jar() -> Path:

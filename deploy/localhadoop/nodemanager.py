@@ -3,14 +3,14 @@
 import shlex
 from pathlib import Path
 
-from localhadoop.confdir import core_site, prefixed, write_conf_dir
+from localhadoop.confdir import Files, core_site, layered, prefixed, write_conf_dir
 from localhadoop.daemons import Daemon
 from localhadoop.distribution import Distribution
 from localhadoop.java import FAST_START_FLAGS, REQUIRED_FLAGS, SMALL_JVM_FLAGS, java_command
 from localhadoop.kdc import Kdc
 from localhadoop.kerberos import jvm_flags
-from localhadoop.loopback import loopback_agent_jar
-from localhadoop.network import LOOPBACK, AddressPool, port_of
+from localhadoop.loopback import host_flags, loopback_agent_jar
+from localhadoop.network import AddressPool, port_of
 from localhadoop.spec import SubClusterSpec
 from localhadoop.xmlfiles import Properties
 
@@ -20,14 +20,16 @@ _MAIN_CLASS = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 class NodeManager(Daemon):
     def __init__(self, directory: Path, distribution: Distribution, pool: AddressPool, kdc: Kdc | None) -> None:
         super().__init__(directory)
-        self.address = pool.reserve()
-        self.web_address = pool.reserve()
+        self.host = pool.new_host()
+        self.address = pool.reserve(self.host)
+        self.web_address = pool.reserve(self.host)
         self.container_logs = directory / "container-logs"
-        self._localizer_address = pool.reserve()
-        self._shuffle_address = pool.reserve()
+        self._localizer_address = pool.reserve(self.host)
+        self._shuffle_address = pool.reserve(self.host)
         self._distribution = distribution
         self._hadoop_home = directory / "hadoop"
-        flags = [*REQUIRED_FLAGS, *FAST_START_FLAGS, *jvm_flags(kdc), f"-javaagent:{loopback_agent_jar()}"]
+        on_loopback = host_flags(self.host) or [f"-javaagent:{loopback_agent_jar()}"]
+        flags = [*REQUIRED_FLAGS, *FAST_START_FLAGS, *jvm_flags(kdc), *on_loopback]
         self._environment = {
             "HADOOP_CONF_DIR": str(self.conf_dir),
             "HADOOP_COMMON_HOME": str(self._hadoop_home),
@@ -36,11 +38,11 @@ class NodeManager(Daemon):
             "JDK_JAVA_OPTIONS": shlex.join(flags),
         }
 
-    def configure(self, spec: SubClusterSpec, yarn_site: Properties) -> None:
+    def configure(self, spec: SubClusterSpec, common: Files) -> None:
         node: Properties = {
-            "hostname": LOOPBACK,
+            "hostname": self.host,
             "address": self.address,
-            "webapp.address": self.web_address,
+            "webapp.https.address" if spec.https else "webapp.address": self.web_address,
             "localizer.address": self._localizer_address,
             "resource.memory-mb": spec.node_memory_mb,
             "resource.cpu-vcores": spec.node_vcores,
@@ -55,13 +57,15 @@ class NodeManager(Daemon):
             "disk-health-checker.enable": False,
             "disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
         }
-        files: dict[str, Properties] = {
-            "core-site": {**core_site(self.directory), **spec.core_site},
-            "yarn-site": {**prefixed("yarn.nodemanager", node), **yarn_site, **spec.yarn_site},
+        own: Files = {
+            "core-site": core_site(self.directory),
+            "yarn-site": prefixed("yarn.nodemanager", node),
             # In yarn-site.xml this would lose to MapReduce's defaults, which load later.
             "mapred-site": {"mapreduce.shuffle.port": port_of(self._shuffle_address)},
         }
-        write_conf_dir(self.conf_dir, files)
+        ssl = spec.https.ssl_files("nm", self.host) if spec.https else {}
+        chosen = {"core-site": spec.core_site, "yarn-site": spec.yarn_site}
+        write_conf_dir(self.conf_dir, layered(own, common, ssl, chosen))
         self._link_hadoop_home()
 
     def launch(self) -> None:

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
-from localhadoop.confdir import core_site, prefixed, write_conf_dir
+from localhadoop.confdir import Files, core_site, layered, prefixed, write_conf_dir
 from localhadoop.daemons import Daemon
 from localhadoop.distribution import Distribution
 from localhadoop.java import java_command
 from localhadoop.kdc import Kdc
-from localhadoop.kerberos import RM_PRINCIPAL, jvm_flags
+from localhadoop.kerberos import jvm_flags, rm_principal
+from localhadoop.loopback import host_flags
 from localhadoop.network import AddressPool, http_get
 from localhadoop.secure_probe import secure_get
 from localhadoop.spec import SubClusterSpec
@@ -30,7 +31,6 @@ _CAPACITY_SCHEDULER = prefixed(
 )
 # Read only if yarn.resourcemanager.resource-profiles.enabled is set.
 _RESOURCE_PROFILES = {"default": {"memory-mb": 128, "vcores": 1}}
-_KEY_STORE_PASSWORD = "local-s3cret"
 
 
 class ResourceManager(Daemon):
@@ -39,11 +39,12 @@ class ResourceManager(Daemon):
     ) -> None:
         super().__init__(directory)
         self.id = directory.name
-        self.client_address = pool.reserve()
-        self.scheduler_address = pool.reserve()
-        self.admin_address = pool.reserve()
-        self.web_address = pool.reserve()
-        self.tracker_address = pool.reserve()
+        self.host = pool.new_host()
+        self.client_address = pool.reserve(self.host)
+        self.scheduler_address = pool.reserve(self.host)
+        self.admin_address = pool.reserve(self.host)
+        self.web_address = pool.reserve(self.host)
+        self.tracker_address = pool.reserve(self.host)
         self._spec = spec
         self._kdc = kdc
         self._login: dict[str, str] = {}
@@ -60,7 +61,7 @@ class ResourceManager(Daemon):
             f"yarn.resourcemanager.resource-tracker.address{suffix}": self.tracker_address,
         }
 
-    def configure(self, spec: SubClusterSpec, yarn_site: Properties, extra_core_site: Properties) -> None:
+    def configure(self, spec: SubClusterSpec, common: Files) -> None:
         shared = self.directory.parent  # An HA pair shares its labels and attributes.
         own: Properties = {
             "yarn.scheduler.minimum-allocation-mb": 64,
@@ -71,25 +72,22 @@ class ResourceManager(Daemon):
             "yarn.node-labels.fs-store.root-dir": f"file://{shared}/node-labels",
             "yarn.node-attribute.fs-store.root-dir": f"file://{shared}/node-attributes",
             **({"yarn.resourcemanager.ha.id": self.id} if spec.ha else {}),
-            **({"yarn.http.policy": "HTTPS_ONLY"} if spec.https else {}),
         }
-        files: dict[str, Properties] = {
-            "core-site": {**core_site(self.directory), **extra_core_site, **spec.core_site},
-            "yarn-site": {**own, **yarn_site, **spec.yarn_site},
-            "capacity-scheduler": {**_CAPACITY_SCHEDULER, **spec.capacity_scheduler},
-        }
-        if spec.https:
-            store = spec.https.key_store(self.id, _KEY_STORE_PASSWORD)
-            settings = {"location": str(store), "type": "pkcs12", "password": _KEY_STORE_PASSWORD}
-            files["ssl-server"] = prefixed("ssl.server.keystore", settings)
+        files = layered(
+            {"core-site": core_site(self.directory), "yarn-site": own, "capacity-scheduler": _CAPACITY_SCHEDULER},
+            common,
+            spec.https.ssl_files(self.id, self.host) if spec.https else {},
+            {"core-site": spec.core_site, "yarn-site": spec.yarn_site, "capacity-scheduler": spec.capacity_scheduler},
+        )
         if self._kdc:
-            self._login = self._kdc.login(RM_PRINCIPAL)
+            self._login = self._kdc.login(rm_principal(spec, self._kdc))
         write_conf_dir(self.conf_dir, files)
         (self.conf_dir / "resource-profiles.json").write_text(json.dumps(_RESOURCE_PROFILES))
 
     def launch(self) -> None:
         """Start the process, unless it is running, and do not wait for it."""
-        self._spawn(java_command(_MAIN_CLASS, self._classpath, [*self._spec.rm_jvm_flags, *jvm_flags(self._kdc)]))
+        flags = [*self._spec.rm_jvm_flags, *jvm_flags(self._kdc), *host_flags(self.host)]
+        self._spawn(java_command(_MAIN_CLASS, self._classpath, flags))
 
     def is_active(self) -> bool:
         return self.running and self._get("/isActive") is not None

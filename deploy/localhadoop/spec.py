@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from localhadoop.authority import Authority
 from localhadoop.distribution import DEFAULT_VERSION
 from localhadoop.java import SMALL_JVM_FLAGS
+from localhadoop.kdc import Kdc
 from localhadoop.xmlfiles import Properties
 
 ANY_PROTECTION = "authentication,integrity,privacy"
@@ -27,5 +28,7 @@ class SubClusterSpec:
     rm_jvm_flags: Sequence[str] = SMALL_JVM_FLAGS
     # hadoop.rpc.protection, in a federation that has a KDC.
     protection: str = ANY_PROTECTION
-    # Who certifies the ResourceManagers' web ports, which then speak only HTTPS.
+    # Who certifies the daemons' web ports, which then speak only HTTPS.
     https: Authority | None = None
+    # The KDC of its own realm, in place of the federation's.
+    kdc: Kdc | None = None

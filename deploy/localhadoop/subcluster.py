@@ -3,12 +3,12 @@
 import getpass
 from pathlib import Path
 
-from localhadoop.confdir import prefixed
+from localhadoop.confdir import Files, layered, prefixed
 from localhadoop.daemons import START_TIMEOUT, wait_for
 from localhadoop.distribution import Distribution
 from localhadoop.hadoop_router import federation_store_properties
 from localhadoop.kdc import Kdc
-from localhadoop.kerberos import RM_PRINCIPAL, kerberized
+from localhadoop.kerberos import kerberized, rm_principal
 from localhadoop.network import LOOPBACK, AddressPool, is_listening
 from localhadoop.nodemanager import NodeManager
 from localhadoop.resourcemanager import ResourceManager
@@ -24,7 +24,7 @@ class SubCluster:
         self.name = spec.name
         self.spec = spec
         self._directory = directory
-        self._kdc = kdc
+        self._kdc = kdc = spec.kdc or kdc
         self.distribution = Distribution.fetch(spec.version)
         rm_ids = ("rm1", "rm2") if spec.ha else ("rm1",)
         self.rms = [ResourceManager(directory / rm_id, spec, self.distribution, pool, kdc) for rm_id in rm_ids]
@@ -62,15 +62,18 @@ class SubCluster:
         if self.spec.ha:
             properties["yarn.resourcemanager.ha.enabled"] = True
             properties["yarn.resourcemanager.ha.rm-ids"] = ",".join(rm.id for rm in self.rms)
+        if self.spec.https:
+            properties["yarn.http.policy"] = "HTTPS_ONLY"
         if self._kdc:
-            properties["yarn.resourcemanager.principal"] = RM_PRINCIPAL
+            properties["yarn.resourcemanager.principal"] = rm_principal(self.spec, self._kdc)
         return properties
 
-    def configure(self, zookeeper_address: str | None, federation_epoch: int | None) -> None:
+    def configure(self, zookeeper_address: str | None, federation_epoch: int | None, site_files: Files) -> None:
         """Write every daemon's files. With an epoch, the ResourceManagers join Hadoop's federation store."""
-        spec = kerberized(self.spec, self._kdc, self._directory) if self._kdc else self.spec
+        hosts = [daemon.host for daemon in self._daemons]
+        spec = kerberized(self.spec, self._kdc, self._directory, hosts) if self._kdc else self.spec
         yarn_site = dict(self.connection_properties())
-        self.node_manager.configure(spec, yarn_site)
+        self.node_manager.configure(spec, layered(site_files, {"yarn-site": yarn_site}))
         core_site: Properties = {}
         if zookeeper_address and self.spec.ha:
             yarn_site.update(self._recovery_properties(zookeeper_address))
@@ -82,7 +85,7 @@ class SubCluster:
             # Hadoop's Router calls on behalf of its users.
             core_site = prefixed(f"hadoop.proxyuser.{getpass.getuser()}", {"hosts": LOOPBACK, "groups": "*"})
         for rm in self.rms:
-            rm.configure(spec, yarn_site, core_site)
+            rm.configure(spec, layered(site_files, {"yarn-site": yarn_site, "core-site": core_site}))
 
     def start(self) -> None:
         """Start whichever daemons are not running, on their old ports, and wait until jobs can run."""

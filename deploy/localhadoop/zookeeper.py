@@ -7,7 +7,7 @@ from localhadoop.confdir import write_conf_dir
 from localhadoop.daemons import Daemon, wait_for
 from localhadoop.distribution import Distribution
 from localhadoop.java import SMALL_JVM_FLAGS, java_command
-from localhadoop.network import LOOPBACK, is_listening, port_of
+from localhadoop.network import host_of, is_listening, port_of
 
 _MAIN_CLASS = "org.apache.zookeeper.server.ZooKeeperServerMain"
 
@@ -21,7 +21,7 @@ class ZooKeeper(Daemon):
     def start(self, jvm_flags: Sequence[str] = SMALL_JVM_FLAGS) -> None:
         settings = {
             "dataDir": self.directory / "data",
-            "clientPortAddress": LOOPBACK,
+            "clientPortAddress": host_of(self.address),
             "clientPort": port_of(self.address),
             "tickTime": 500,
             "maxSessionTimeout": 60_000,
