@@ -8,6 +8,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from router.cli import (
     app_commands,
+    client_config_command,
     doctor_command,
     drill_commands,
     import_command,
@@ -28,7 +29,7 @@ app = App(
 )
 app.command(serve_commands.serve)
 app.command(serve_commands.demo)
-app.command(serve_commands.client_config)
+app.command(client_config_command.client_config)
 app.command(app_commands.app)
 app.command(subcluster_commands.app)
 app.command(policy_commands.app)

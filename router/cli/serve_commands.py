@@ -1,12 +1,10 @@
-"""The commands that run a router, and the one that tells clients how to reach it."""
+"""The commands that run a router."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
-
-from router.user_files import UserError
 
 
 @Parameter(name="*")
@@ -57,36 +55,3 @@ def demo(*, listeners: Listeners = _DEFAULT_LISTENERS) -> None:
     from router.sandbox import demo
 
     demo.run(asdict(listeners))
-
-
-def client_config(
-    *routers: str,
-    http_port: int = 8089,
-    scheduler_port: int = 8053,
-    admin_port: int = 8052,
-    plain: bool = False,
-    principal: str = "",
-    https: bool = False,
-) -> None:
-    """Print the yarn-site.xml that Hadoop's clients and frameworks need.
-
-    Args:
-        routers: The Hadoop RPC address of each router (127.0.0.1:8050).
-        http_port: The routers' HTTP port.
-        scheduler_port: The port of the routers' scheduler relay.
-        admin_port: The routers' port for `yarn rmadmin`.
-        plain: Use no variables. All masters then go through the scheduler relay.
-        principal: The routers' Kerberos principal, such as yarn/_HOST@EXAMPLE.COM.
-        https: The routers' HTTP port uses TLS.
-    """
-    from router.membership.yarn_site import to_xml
-    from yarnproto.addresses import Address
-    from yarnproto.master_variables import Ports, client_properties
-
-    try:
-        addresses = [Address.parse(router) for router in routers or ["127.0.0.1:8050"]]
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    security = {"yarn.resourcemanager.principal": principal, "yarn.http.policy": "HTTPS_ONLY" * https}
-    properties = client_properties(addresses, Ports(http_port, scheduler_port, admin_port), plain)
-    print(to_xml(properties | {k: v for k, v in security.items() if v}), end="")

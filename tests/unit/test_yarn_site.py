@@ -1,6 +1,7 @@
 import pytest
 
-from router.membership.yarn_site import read_conf_dir, to_xml
+from router.hadoop_conf.xml_file import to_xml
+from router.membership.yarn_site import read_conf_dir
 
 RM = "yarn.resourcemanager."
 
