@@ -30,7 +30,7 @@ _NOT_AN_ADMINISTRATOR = (
 )
 
 
-_ABANDONED = HadoopError(errors.STANDBY, "The caller has gone.")
+ABANDONED = HadoopError(errors.STANDBY, "The caller has gone.")
 _KINDS = {
     errors.APPLICATION_NOT_FOUND: "not_found",
     errors.STANDBY: "try_later",
@@ -89,6 +89,10 @@ class Dispatcher:
         endpoint = hint.member.web if method.over_http else hint.member.active
         done = partial(self._hinted_outcome, call, hint, endpoint)
         endpoint.send(method.name, call.caller, call.request, call.deadline, done)
+
+    def account_for(self, call: Call, answer: Answer) -> None:
+        """Counts and audits a call that a front end has carried out by itself."""
+        self._finish(call, answer)
 
     def _hinted_outcome(self, call: Call, hint: Hint, endpoint: Endpoint, outcome: Outcome) -> None:
         if isinstance(outcome, bytes):
@@ -163,7 +167,7 @@ class Dispatcher:
 
     def _start(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> None:
         if call.abandoned:
-            self._finish(call, _ABANDONED)
+            self._finish(call, ABANDONED)
         else:
             self.waiting.add(call)
             call.run_in(task := asyncio.create_task(self._run(call, route)))
@@ -172,7 +176,7 @@ class Dispatcher:
     def _ended(self, call: Call, task: "asyncio.Task[Answer]") -> None:
         self.waiting.discard(call)
         call.run_in(None)
-        self._finish(call, _ABANDONED if task.cancelled() else task.result())
+        self._finish(call, ABANDONED if task.cancelled() else task.result())
 
     async def _run(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> Answer:
         try:
@@ -194,7 +198,7 @@ class Dispatcher:
 
 
 def _kind_of(error: HadoopError) -> str:
-    if error is _ABANDONED:
+    if error is ABANDONED:
         return "abandoned"
     return "denied" if error.is_denial else _KINDS.get(error.class_name, "refused")
 

@@ -31,6 +31,9 @@ class Limits:
     calls: int = 16384
     calls_per_user: int = 4096
     submits_per_second: float = 500
+    proxy_requests: int = 512
+    proxy_requests_per_user: int = 128
+    proxy_seconds: float = 600
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

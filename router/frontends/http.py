@@ -18,6 +18,7 @@ from router.frontends.tls_listener import TlsListener
 from router.security.bearer import with_admin_token
 from router.security.own_hosts import OwnHosts
 from router.security.turned_away import TurnedAway, note_refusal
+from router.upstream import page_client
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 CALLER = web.RequestKey("caller", Caller)
 BODY = web.RequestKey("body", bytes)
 COOKIE = "hadoop.auth"
+LOOP_STATUS = 508
 
 _EXTRA_HEADERS = web.RequestKey("extra headers", list[tuple[str, str]])
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+)(?::([0-9]{1,5}))?")
@@ -121,6 +123,9 @@ class HttpServer:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.headers.get("User-Agent") == page_client.USER_AGENT:
+            # A master can name a router as its address, or redirect to one.
+            return web.Response(status=LOOP_STATUS, text="A router's web proxy may not call a router.\n")
         host = _HOST.fullmatch(request.host)
         if host is None or int(host[2] or 0) > 65535:
             raise web.HTTPBadRequest(text="The Host header is not a host.\n")

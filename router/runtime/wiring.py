@@ -25,13 +25,14 @@ from router.frontends.metrics import Metrics
 from router.frontends.rest.adapter import rest_routes
 from router.frontends.rpc import RpcServer
 from router.frontends.scheduler_relay import SchedulerRelay
+from router.frontends.web_proxy.handler import proxy_routes
 from router.membership.supervisor import Supervisor
 from router.runtime import credentials
 from router.runtime.open_federation import open_federation
 from router.runtime.sockets import bind, reserved
 from router.settings import LISTENERS, PORT_NAMES, Settings
 from router.sweep import Sweeper
-from router.upstream.http_client import HttpClient
+from router.upstream.page_client import PageClient
 from router.upstream.transports import connect
 from router.user_files import UserError
 from yarnproto.addresses import Address
@@ -87,8 +88,9 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         tls, kerberos = credentials.server_tls(settings), await credentials.log_in(settings, stack)
         settings = settings.model_copy(update={"router_user": credentials.router_user(settings, kerberos)})
         own_hosts = await credentials.own_hosts(settings)
-        web = HttpClient(
-            settings.router_user, kerberos, credentials.client_tls(settings), settings.plain_http_to_members
+        own_host = None if settings.http.is_wildcard else settings.http.host
+        web = PageClient(
+            settings.router_user, kerberos, credentials.client_tls(settings), settings.plain_http_to_members, own_host
         )
         stack.push_async_callback(web.close)
         connect_rm = partial(connect, kerberos=kerberos, credentials=credentials.grpc_to_members(settings))
@@ -117,7 +119,7 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         admin_rpc = rpc_server({ADMIN_PROTOCOL: HADOOP_ADMIN_METHODS}, is_for_administrators=True)
         grpc = GrpcServer(dispatcher, admin, federation, authenticator, shares_ports)
         pages = [*rest_routes(dispatcher), *console_routes(dispatcher, admin), get("/metrics", metrics.serve)]
-        http = HttpServer(federation, pages, authenticator, own_hosts)
+        http = HttpServer(federation, [*pages, *proxy_routes(dispatcher, web)], authenticator, own_hosts)
         relay = SchedulerRelay(dispatcher.core)
         # All ports stop taking calls together, and each then waits for its own to end.
         grace = settings.hold_seconds + 1

@@ -1,6 +1,7 @@
 """Where an application's pages are, outside the router."""
 
 from contextlib import suppress
+from typing import cast
 
 from router.core.calls import Caller
 from router.core.dispatch import Dispatcher
@@ -31,7 +32,14 @@ def home_page(member: Member | None, application_id: str) -> str:
 
 
 async def master_logs(dispatcher: Dispatcher, caller: Caller, report: pb.ApplicationReportProto) -> str:
-    """Empty unless the master's container is alive: an RM's RPC port forgets the others."""
+    container = await master_container(dispatcher, caller, report)
+    return web_url(container.log_url) if container else ""
+
+
+async def master_container(
+    dispatcher: Dispatcher, caller: Caller, report: pb.ApplicationReportProto
+) -> pb.ContainerReportProto | None:
+    """None unless the master's container is alive: an RM's RPC port forgets the others."""
     if report.currentApplicationAttemptId.attemptId > 0 and not report.unmanaged_application:
         with suppress(HadoopError):
             query = pb.GetApplicationAttemptReportRequestProto(
@@ -42,7 +50,6 @@ async def master_logs(dispatcher: Dispatcher, caller: Caller, report: pb.Applica
             ).application_attempt_report
             if attempt.HasField("am_container_id"):
                 wanted = pb.GetContainerReportRequestProto(container_id=attempt.am_container_id)
-                return web_url(
-                    (await read(dispatcher, METHODS["getContainerReport"], caller, wanted)).container_report.log_url
-                )
-    return ""
+                answer = await read(dispatcher, METHODS["getContainerReport"], caller, wanted)
+                return cast(pb.ContainerReportProto, answer.container_report)
+    return None

@@ -46,7 +46,6 @@ def console_routes(dispatcher: Dispatcher, admin_methods: Mapping[str, Method]) 
     return [
         *(web.get(path, _to_console) for path in ("/", "/cluster", "/cluster/", "/console")),
         web.get("/cluster/{page:apps|nodes|about|federation|nodelabels}", _to_console),
-        web.get("/proxy/{id}{rest:/?}", _to_application),
         web.get("/cluster/app/{id}", _to_application),
         web.get("/console/", partial(_file, _STATIC / "index.html")),
         *(web.get(f"/console/{path.relative_to(_STATIC).as_posix()}", partial(_file, path)) for path in files),
