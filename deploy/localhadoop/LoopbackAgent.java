@@ -7,7 +7,7 @@ import javassist.CtClass;
  * Turns every bind to the wildcard address into a bind to loopback.
  *
  * <p>Given a loopback address as its option, it makes the JVM act like a machine with that address: the JVM listens
- * there, connects from there, and takes it for the local host.
+ * there, connects from there, takes it for the local host, and takes other loopback addresses for other machines.
  */
 public final class LoopbackAgent {
   private static final String SOCKET_ARGUMENTS =
@@ -25,6 +25,10 @@ public final class LoopbackAgent {
       CtClass addresses = ClassPool.getDefault().get("java.net.InetAddress");
       addresses.getDeclaredMethod("getLocalHost").setBody("return " + own + ";");
       redefine(addresses, instrumentation);
+      // Hadoop swaps a loopback address for the local host, so a master's web filter would admit only its own node.
+      CtClass version4 = ClassPool.getDefault().get("java.net.Inet4Address");
+      version4.getDeclaredMethod("isLoopbackAddress").setBody("return false;");
+      redefine(version4, instrumentation);
     }
     redefine(sockets, instrumentation);
   }
