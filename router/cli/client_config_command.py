@@ -63,7 +63,7 @@ def client_config(
 
 
 def _write_directory(source: Path, output: Path, properties: dict[str, str], https: bool) -> None:
-    from router.hadoop_conf.checks import TEZ_ELSEWHERE, check_files
+    from router.hadoop_conf.checks import TEZ_ELSEWHERE, check_files, mentions_of_old_rms
     from router.hadoop_conf.configuration import uses_kerberos
     from router.hadoop_conf.copying import copy_directory
     from router.hadoop_conf.rewrite import Rewriter, tez_properties
@@ -82,7 +82,7 @@ def _write_directory(source: Path, output: Path, properties: dict[str, str], htt
     def check(copy: Path) -> None:
         written = Site.read(copy)
         rewriter.check(written)
-        for each in check_files(written):
+        for each in (*check_files(written), *mentions_of_old_rms(site, written)):
             if each.level != "ok":
                 warnings.append(f"{each.subject}: {each.text}. {each.fix}".replace(f"{written.directory}/", ""))
 
@@ -96,7 +96,7 @@ def _write_directory(source: Path, output: Path, properties: dict[str, str], htt
         printing.text(f"To use it: export HADOOP_CONF_DIR={shlex.quote(str(output.absolute()))}")
         if TEZ_SITE not in site.resources and tez_properties(properties):
             printing.text(TEZ_ELSEWHERE)
-    for warning in [*left_out, *warnings]:
+    for warning in dict.fromkeys([*left_out, *warnings]):
         printing.warn(warning)
 
 

@@ -1,10 +1,12 @@
 """yarn-router doctor"""
 
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Json, Seconds
+from router.user_files import UserError
 from yarnproto.pb import admin_pb2 as api
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 def doctor(
     *,
+    client_conf: Path | None = None,
     canary: str = "",
     queue: str = "default",
     timeout: Seconds = 120,
@@ -22,15 +25,22 @@ def doctor(
     """Check the store and the sub-clusters, and say how to fix what is wrong. It fails if it finds an error.
 
     Args:
+        client_conf: Check this configuration directory of a client instead, and the ports that it names. Any user may.
         canary: Also run a real container in this sub-cluster, even if it is cordoned.
         queue: The canary's queue.
         timeout: How many seconds the canary may take.
     """
+    if client_conf is not None:
+        from router.cli.client_check import check_client
 
-    with connection.client() as client:
-        findings = list(client.call("diagnose", api.Nothing(), api.Diagnosis).findings)
         if canary:
-            findings.append(_canary(client, api.CanaryRequest(sub_cluster=canary, queue=queue), timeout))
+            raise UserError("--client-conf and --canary are separate checks: give one at a time")
+        findings = [_as_message(each._asdict()) for each in check_client(client_conf, connection.ca)]
+    else:
+        with connection.client() as client:
+            findings = list(client.call("diagnose", api.Nothing(), api.Diagnosis).findings)
+            if canary:
+                findings.append(_canary(client, api.CanaryRequest(sub_cluster=canary, queue=queue), timeout))
     if json:
         output.as_json(list(findings))
     else:
@@ -39,8 +49,12 @@ def doctor(
     return int(any(each.level == "error" for each in findings))
 
 
-def _canary(client: "YarnClient", request: api.CanaryRequest, timeout: float) -> api.Diagnosis.Finding:
+def _as_message(fields: dict[str, str]) -> api.Diagnosis.Finding:
+    """A file's name may be bytes that are not UTF-8."""
+    return api.Diagnosis.Finding(**{name: output.plain(text) for name, text in fields.items()})
 
+
+def _canary(client: "YarnClient", request: api.CanaryRequest, timeout: float) -> api.Diagnosis.Finding:
     query, give_up = client.call("startCanary", request, api.HomeQuery), time.monotonic() + timeout
     while (
         not (finding := client.call("checkCanary", query, api.Diagnosis.Finding)).level and time.monotonic() < give_up

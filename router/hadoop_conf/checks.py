@@ -1,5 +1,6 @@
 """What the files of a client's directory show by themselves. Each finding says how to fix it."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -83,6 +84,20 @@ def check_files(site: Site) -> Iterator[Finding]:
         yield from _spark_defaults(site, text) if name == SPARK_DEFAULTS else _script(name, text)
 
 
+def mentions_of_old_rms(old: Site, new: Site) -> Iterator[Finding]:
+    """Properties that Hadoop's clients do not dial, though another program may, such as a workflow's job tracker."""
+    try:
+        before, after = (set(named_ports(site.configuration())) for site in (old, new))
+    except ValueError:
+        return
+    gone = [port.address for port in before - after if port.key == "address" and not port.address.is_wildcard]
+    for _, entry in new.entries():
+        for address in gone:
+            if re.search(rf"(?<![\w.-]){re.escape(str(address))}\b", entry.value or ""):
+                fix = "If a program submits jobs there, give it a router's address."
+                yield Finding("warning", _place(new, entry), f"{entry.name} still names the RM {address}", fix)
+
+
 def _place(site: Site, entry: Entry) -> str:
     return f"{site.shown(entry.file.path)}, line {entry.line}"
 
@@ -131,7 +146,7 @@ def _other_resources(site: Site) -> Iterator[Finding]:
 
 
 def _tools_and_tez(site: Site, configuration: Configuration) -> Iterator[Finding]:
-    if _HOME_VARIABLE in configuration.unexpanded[f"{RM}ha.enabled"]:
+    if _HOME_VARIABLE in configuration.unexpanded.get(f"{RM}ha.enabled", ""):
         text = "release 0.1.0 wrote it. It works for Spark and MapReduce, but not for Tez, Hive or tools that parse it"
         yield Finding("warning", YARN_SITE, text, REWRITE)
         return

@@ -3,7 +3,7 @@
 import os
 import pwd
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -23,12 +23,14 @@ DEFAULT_PORTS = {
 # In the order in which every YARN client reads them.
 YARN_FILES = ("core-site.xml", "yarn-site.xml", "resource-types.xml")
 
-# Those of yarn-default.xml that say where an RM is.
+# Those of yarn-default.xml that say how to find an RM.
 _DEFAULTS = {
     f"{RM}hostname": "0.0.0.0",
     f"{RM}ha.enabled": "false",
     **{RM + key: f"${{{RM}hostname}}:{port}" for key, port in DEFAULT_PORTS.items()},
     "yarn.http.policy": "HTTP_ONLY",
+    "yarn.federation.enabled": "false",
+    "yarn.client.failover-proxy-provider": "org.apache.hadoop.yarn.client.ConfiguredRMFailoverProxyProvider",
 }
 _REFERENCE = re.compile(r"\$\{([^}$ ]+)\}")
 _VARIABLE = re.compile(r"env\.(?=.)(.*?)(?:(:?)-(.*))?", re.DOTALL)
@@ -38,16 +40,25 @@ _MOST_SUBSTITUTIONS = 20  # as in Hadoop
 class Configuration(Mapping[str, str]):
     """Values are expanded when they are asked for, which may raise ValueError."""
 
-    def __init__(self, resources: Iterable[Resource], environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, resources: Sequence[Resource], environment: Mapping[str, str] = os.environ) -> None:
         self._environment = environment
-        self.unexpanded = dict(_DEFAULTS)
+        self.unexpanded: dict[str, str] = {}
         self.origins: dict[str, Entry] = {}
-        self.final: set[str] = set()
+        """Where each value is written, unless it is a default."""
+        self._final: set[str] = set()
+        self._take(each for each in resources if each.path.name == "core-site.xml")
+        # Hadoop reads yarn-default.xml at this point, so it overrides core-site.xml.
+        for name in _DEFAULTS.keys() - self._final:
+            self.unexpanded[name] = _DEFAULTS[name]
+            self.origins.pop(name, None)
+        self._take(each for each in resources if each.path.name != "core-site.xml")
+
+    def _take(self, resources: Iterable[Resource]) -> None:
         for entry in (entry for resource in resources for entry in resource.entries if entry.is_read):
-            if entry.value is not None and entry.name not in self.final:
+            if entry.value is not None and entry.name not in self._final:
                 self.unexpanded[entry.name], self.origins[entry.name] = entry.value, entry
             if entry.is_final:
-                self.final.add(entry.name)
+                self._final.add(entry.name)
 
     @classmethod
     def of_directory(cls, directory: Path, environment: Mapping[str, str] = os.environ) -> Self:

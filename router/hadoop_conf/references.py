@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from router.hadoop_conf.configuration import Configuration
@@ -22,7 +23,9 @@ class References:
         names: list[str] = []
 
         def replacement(reference: re.Match[str]) -> str:
-            name = self.old.expand(reference[1]).removeprefix(_SPARK_PREFIX)
+            name = reference[1]
+            with suppress(ValueError):
+                name = self.old.expand(name).removeprefix(_SPARK_PREFIX)
             if not (name in self.old.unexpanded and self.is_replaced(name)):
                 return f"${{{_REFERENCE.sub(replacement, reference[1])}}}"
             names.append(name)

@@ -1,5 +1,6 @@
 """What must change in a site's configuration directory, so that its clients use the router and nothing else differs."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -84,7 +85,7 @@ class Rewriter:
                     is_right = name not in found.origins or name in self._wanted.get(resource, {})
                     is_right = is_right or not self._must_go(name, found.unexpanded[name])
                 else:
-                    is_right = _value(found, name) == _value(old, name)
+                    is_right = _resolved(old, name) in (None, _resolved(found, name))
                 if not is_right:
                     raise ValueError(f"{name} would get a wrong value in {resource}: write that property plainly")
 
@@ -108,7 +109,7 @@ class Rewriter:
             is_own = entry.file is resource.file
             if not self._must_go(entry.name, entry.value):
                 self._keep_meaning(entry, self._references(name))
-            elif is_own and entry.value == missing.get(entry.name) and entry.is_plain and not entry.is_final:
+            elif is_own and (entry.name, entry.value) in missing.items() and entry.is_plain and not entry.is_final:
                 del missing[entry.name]
             else:
                 self._edits[entry.file.path].append(entry.file.removal(self._span(entry)))
@@ -142,32 +143,35 @@ class Rewriter:
     def _follow_includes(self) -> dict[Path, str]:
         """A file from outside the directory is copied into it if it must change. Gives the names of those copies."""
         links = [link for resource in self._site.resources.values() for link in resource.links]
-        copies: dict[Path, str] = {}
+        changed, copies = set[Path](), dict[Path, str]()
+        # A new href changes the file that holds it, and so perhaps the href of that file.
         while True:
-            for path in [path for path in self._changes if not self._is_inside(path) and path not in copies]:
+            hrefs = {link: href for link in links if (href := self._new_href(link, changed, copies))}
+            if not (more := {*self._changes, *(link.file.path for link in hrefs)} - changed):
+                break
+            changed |= more
+            for path in sorted(path for path in more if not self._is_inside(path)):
                 # At the top, because Spark ships no subdirectory to its master.
                 names = (f"included{number or ''}-{path.name}" for number in count())
                 taken = {*copies.values(), *(each.name for each in self._site.directory.iterdir())}
                 copies[path] = next(name for name in names if name not in taken)
-            due = [(link, href) for link in links if (href := self._new_href(link, copies))]
-            if not due:
-                return copies
-            for link, href in due:
-                links.remove(link)
-                self._edits[link.file.path] += _href_edits(link, href)
-                self._changes[link.file.path].append(Change("~", "include", f"{link.href} -> {href}"))
+        for link, href in hrefs.items():
+            self._edits[link.file.path] += _href_edits(link, href)
+            self._changes[link.file.path].append(Change("~", "include", f"{link.href} -> {href}"))
+        return copies
 
-    def _new_href(self, link: Link, copies: Mapping[Path, str]) -> str | None:
-        is_absolute = re.match("(file:)?/", link.href, re.IGNORECASE) is not None
-        # Unlike an include, an entity's file is looked for beside the file that names it.
-        holder_moves = link.include is None and link.file.path in copies
-        if not self._is_inside(link.target) and link.target not in copies:
-            stays = link.include is None and not self._is_inside(link.file.path) and not holder_moves
-            return None if is_absolute or stays else str(link.target)
-        href = copies.get(link.target) or self._site.shown(link.target)
-        if link.target in copies or holder_moves or (is_absolute and link.target in self._changes):
-            return href
-        return href if link.include and link.href.startswith("..") else None
+    def _new_href(self, link: Link, changed: set[Path], copies: Mapping[Path, str]) -> str | None:
+        """None if the old one still leads to the right file."""
+        if link.target in copies:
+            return copies[link.target]
+        if re.match("(file:)?/", link.href, re.IGNORECASE):
+            return self._site.shown(link.target) if link.target in changed else None
+        if link.include:
+            leaves_directory = os.path.normpath(link.href).startswith("..")
+        else:  # Unlike an include's file, an entity's is looked for beside the file that names it.
+            leaves_directory = self._is_inside(link.file.path) != self._is_inside(link.target)
+            leaves_directory = leaves_directory or link.file.path in copies
+        return self._site.shown(link.target) if leaves_directory else None
 
     def _is_inside(self, path: Path) -> bool:
         return path.is_relative_to(self._site.directory)
@@ -210,7 +214,9 @@ def _href_edits(link: Link, href: str) -> list[Edit]:
     return [Edit(Span(*literal.span()), f'"{quote(href)}"') for literal in literals]
 
 
-def _value(configuration: Configuration, name: str) -> str | None:
+def _resolved(configuration: Configuration, name: str) -> str | None:
+    """None if it refers to something that only a client's JVM or environment has."""
     with suppress(ValueError):
-        return configuration.get(name)
+        value = configuration.get(name, "")
+        return None if "${" in value else value
     return None

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from xml.sax.saxutils import escape, quoteattr
 
-# What a file starts with where its declaration cannot be read as ASCII. The longer marks come first.
-_WIDE_ENCODINGS = {
-    start.encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be") for start in "\ufeff<"
-}
-_DECLARED_ENCODING = re.compile(rb"""(?:\xef\xbb\xbf)?<\?xml\s[^>]*?encoding\s*=\s*["']([\w.:-]+)["']""")
+# The longer marks come first, because one of them starts with a shorter one.
+_UNICODE_FORMS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_DECLARED_ENCODING = re.compile(r"""<\?xml\s[^>]*?encoding\s*=\s*["']([\w.:-]+)["']""", re.ASCII)
 _TAG = re.compile(rb"""<(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
 _ATTRIBUTE = re.compile(rb"""(?:[^\s=:]+:)?([^\s=:]+)\s*=\s*("[^"]*"|'[^']*')""")
 _REST_OF_LINE = re.compile(rb"[ \t]*(?:\r\n|\r|\n)")
@@ -33,7 +31,7 @@ class Edit(NamedTuple):
 class XmlFile:
     path: Path
     encoding: str
-    mark: str
+    mark: bytes
     """The byte order mark, if it has one."""
     content: bytes
     """In UTF-8, whatever the file's encoding. Spans count these bytes."""
@@ -41,18 +39,21 @@ class XmlFile:
     @classmethod
     def decode(cls, path: Path, written: bytes) -> Self:
         """Raises ValueError."""
-        declared = _DECLARED_ENCODING.match(written)
-        wide = (name for start, name in _WIDE_ENCODINGS.items() if written.startswith(start))
-        encoding = next(wide, declared[1].decode() if declared else "utf-8")
+        starts = ((form, start.encode(form)) for form in _UNICODE_FORMS for start in ("\ufeff", "<?"))
+        form = next((form for form, start in starts if written.startswith(start)), "utf-8")
+        body = written.removeprefix("\ufeff".encode(form))
+        declared = _DECLARED_ENCODING.match(body[:1024].decode(form, "replace"))
         try:
-            if written.startswith(codecs.BOM_UTF8) and codecs.lookup(encoding).name != "utf-8":
-                raise ValueError(f"{path} is saved as UTF-8, but its first line says {encoding}")
-            text = written.decode(encoding)
-        except LookupError:
-            raise ValueError(f"{path} is not valid XML: unknown encoding {encoding}") from None
+            encoding = codecs.lookup(declared[1]).name if declared else form
+            if form != "utf-8":
+                if not form.startswith(encoding):
+                    raise ValueError(f"{path} is saved as {form}, but its first line says {encoding}")
+                encoding = form
+            return cls(path, encoding, written[: len(written) - len(body)], body.decode(encoding).encode())
+        except LookupError as error:
+            raise ValueError(f"{path} is not valid XML: {str(error).partition(';')[0]}") from None
         except UnicodeError:
             raise ValueError(f"{path} is not {encoding} text: name its real encoding in its first line") from None
-        return cls(path, encoding, "\ufeff" * text.startswith("\ufeff"), text.removeprefix("\ufeff").encode())
 
     def tag_at(self, start: int) -> Span | None:
         """None where an entity stands for the tag."""
@@ -92,12 +93,12 @@ class XmlFile:
         return Edit(span, text.replace("\n", "\r\n") if b"\r\n" in self.content else text)
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
-        pieces, done = [self.mark], 0
+        pieces, done = [], 0
         for span, text in sorted(set(edits)):
             if span.start >= done:  # or else it lies in an element that is gone
                 pieces += [self.content[done : span.start].decode(), text]
                 done = span.end
-        return "".join([*pieces, self.content[done:].decode()]).encode(self.encoding, "xmlcharrefreplace")
+        return self.mark + "".join([*pieces, self.content[done:].decode()]).encode(self.encoding, "xmlcharrefreplace")
 
 
 def value_element(value: str) -> str:

@@ -13,6 +13,7 @@ from localhadoop.confdir import core_site, write_conf_dir
 from localrouter.child_process import RouterProcess
 from localrouter.driver import Driver
 from router.client import launch
+from router.hadoop_conf.xml_file import property_elements
 from tests.commands import yarn_router
 from tests.real.helpers import application_id_in, reports_by_member, succeeded, wait_for
 from tests.real.spark import shell, spark_environment, spark_submit
@@ -33,7 +34,7 @@ def hadoop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def yarn_site(router):
-    return yarn_router("client-config", router.rpc).stdout
+    return yarn_router("client-config", *router.client_config_arguments).stdout
 
 
 @pytest.fixture
@@ -94,7 +95,8 @@ async def test_the_getting_started_guide_as_written(hadoop, steer_to, tmp_path):
         environment |= {"YARN_ROUTER_ADDRESS": router.grpc, "YARN_ROUTER_STATE_DIR": str(router.directory)}
         # A reader takes longer to open a terminal than the router does to learn its sub-clusters' addresses.
         wait_for(lambda: subprocess.run(["yarn-router", "doctor"], env=environment, check=False).returncode == 0)
-        script = substituted("".join(steps), {"/etc/hadoop/conf": str(tmp_path / "own"), "127.0.0.1:8050": router.rpc})
+        ports = shlex.join(router.client_config_arguments)
+        script = substituted("".join(steps), {"/etc/hadoop/conf": str(tmp_path / "own"), "127.0.0.1:8050": ports})
         printed = shell(script, tmp_path, environment).stdout
 
     assert re.findall(r"^(\w+) +active +healthy", printed, re.MULTILINE) == ["east", "west"]
@@ -104,6 +106,17 @@ async def test_the_getting_started_guide_as_written(hadoop, steer_to, tmp_path):
     (driver_logs,) = (hadoop["west"].node_manager.container_logs / application_id).glob("*_000001")
     assert "338350" in (driver_logs / "stdout").read_text().split()
     assert "/opt/own-jars/*" in (driver_logs / "launch_container.sh").read_text()
+
+
+@pytest.mark.parametrize("name", ["east", "west"])
+def test_doctor_finds_a_sites_settings_pasted_after_the_routers(hadoop, yarn_site, tmp_path, name):
+    pasted = property_elements({key: str(value) for key, value in hadoop[name].connection_properties().items()})
+    (tmp_path / "yarn-site.xml").write_text(yarn_site.replace("</configuration>", f"{pasted}</configuration>"))
+    printed = yarn_router("doctor", "--client-conf", tmp_path, expect=1).stdout
+    rm = hadoop[name].active_rm()
+    for subject in (f"RPC port {rm.client_address}", f"HTTP port {rm.web_address}"):
+        assert re.search(rf"^error +{subject}: it answers, but is not a router's: .* line \d+", printed, re.MULTILINE)
+    assert re.search(r"^error +scheduler port .* is not a router's", printed, re.MULTILINE)
 
 
 @pytest.mark.full
@@ -117,8 +130,8 @@ async def test_spark(hadoop, yarn_site, steer_to, tmp_path, mode, home):
 async def test_mapreduce(hadoop, router, steer_to, tmp_path, routers, home):
     await steer_to(home)
     with RouterProcess(tmp_path / "dead") as dead:
-        addresses = [dead.rpc, router.rpc][-routers:]
-    yarn_site = yarn_router("client-config", *addresses).stdout
+        others = [dead.rpc] * (routers - 1)
+    yarn_site = yarn_router("client-config", *others, *router.client_config_arguments).stdout
     await assert_succeeded_on(hadoop, home, word_count(hadoop, tmp_path, yarn_site))
 
 
@@ -143,7 +156,10 @@ async def test_a_hadoop_3_3_member_and_client(tmp_path):
         Federation(tmp_path / "hadoop", members) as hadoop,
         RouterProcess(tmp_path / "router", *hadoop.router_arguments) as router,
     ):
-        old_client = {"yarn_site": yarn_router("client-config", router.rpc).stdout, "version": "3.3.6"}
+        old_client = {
+            "yarn_site": yarn_router("client-config", *router.client_config_arguments).stdout,
+            "version": "3.3.6",
+        }
         for home, other in (("old", "new"), ("new", "old")):
             hadoop[other].stop()
             shell = succeeded(hadoop.yarn("distributedshell", "-shell_command", "true", user="alice", **old_client))

@@ -217,6 +217,12 @@ def test_scripts_that_choose_the_old_directory(copy, capsys):
     assert f"yarn-env.sh, line 2: {RM}hostname" in second and SECRET not in second
 
 
+def test_an_old_address_in_an_unknown_property_is_named(copy, capsys):
+    copy({"yarn-site.xml": conf(HOST, prop("job.tracker", "old-rm:8032"), prop("other", "very-old-rm:8032"))})
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "yarn-site.xml, line 3: job.tracker still names the RM old-rm:8032" in warning
+
+
 def test_kerberos(copy):
     files = {
         "core-site.xml": conf(
@@ -254,7 +260,7 @@ def test_the_http_policy_stays(copy, capsys, policy, https):
         ({"hive-site.xml": "<configuration>"}, "new", "hive-site.xml is not valid XML"),
         ({"core-site.xml": conf(include("gone.xml"))}, "new", "gone.xml, which is missing"),
         ({"core-site.xml": conf("&rm;", prolog=f"<!DOCTYPE c [<!ENTITY rm '{HOST}'>]>")}, "new", "an entity holds"),
-        ({"core-site.xml": conf(prop("a", f"${{{RM}address.home1}}"))}, "new/er", "a would get a wrong value"),
+        ({"core-site.xml": conf(prop("a", "${b}hostname}"), prop("b", f"${{{RM}"))}, "new/er", "a would get a wrong"),
     ],
 )
 def test_a_refusal_changes_nothing(tmp_path, files, output, cause):

@@ -19,7 +19,7 @@ _ENVELOPES_KEPT = 8
 _MAX_NAME_LENGTH = 1024
 _MAX_METHOD_HEADER_BYTES = 1024
 
-_HTTP_ANSWER = (
+HTTP_ANSWER = (
     b"HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
     b"This port speaks Hadoop RPC, not HTTP.\r\n"
 )
@@ -176,7 +176,7 @@ class ServerCodec:
 def wants_sasl(preamble: bytes) -> bool:
     """Raises Hangup."""
     if preamble.startswith(_HTTP_STARTS):
-        raise Hangup("HTTP on the RPC port", _HTTP_ANSWER)
+        raise Hangup("HTTP on the RPC port", HTTP_ANSWER)
     version, auth = preamble[4], preamble[6]
     if not preamble.startswith(framing.MAGIC) or version != framing.VERSION:
         message = f"This server speaks Hadoop RPC version {framing.VERSION} only"
