@@ -12,7 +12,7 @@ import aiohttp
 from google.protobuf.message import DecodeError
 from prometheus_client.parser import text_string_to_metric_families
 
-from router.hadoop_conf.checks import REWRITE, Finding, Port, check_files, named_ports, origin
+from router.hadoop_conf.checks import HOME_VARIABLE, REWRITE, Finding, Port, as_client, check_files, named_ports, origin
 from router.hadoop_conf.configuration import Configuration, uses_kerberos
 from router.hadoop_conf.rm_settings import PRINCIPAL
 from router.hadoop_conf.site import YARN_SITE, Site
@@ -74,7 +74,7 @@ class _Dialler:
     def __init__(self, site: Site, tls: ssl.SSLContext) -> None:
         self._site = site
         self._tls = tls
-        self._configuration = site.configuration()
+        self._configuration = as_client(site)
         self._sub_clusters: dict[Address, str] = {}
 
     async def check(self) -> list[Finding]:
@@ -93,7 +93,7 @@ class _Dialler:
         kind, option = _PORTS[port.key]
         subject, where = f"{kind} {port.address}", origin(self._site, self._configuration, name)
         if port.address.is_wildcard:
-            if "${env.HOME_RM" in self._configuration.unexpanded.get(name, ""):
+            if HOME_VARIABLE in self._configuration.unexpanded.get(name, ""):
                 return None  # Only a master dials it, and has the variable.
             return Finding("error", subject, f"it names no host: {where}", REWRITE)
         try:

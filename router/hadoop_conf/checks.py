@@ -1,5 +1,6 @@
 """What the files of a client's directory show by themselves. Each finding says how to fix it."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,7 +26,8 @@ TEZ_ELSEWHERE = (
     f"If you use Tez or Hive, run `client-config --from-conf` on the directory of their {TEZ_SITE} too. Otherwise a"
     " Tez job that another job starts looks for its RM in that job's sub-cluster."
 )
-_HOME_VARIABLE = "${env.HOME_RM"
+_HOME_PREFIX = "HOME_RM"
+HOME_VARIABLE = f"${{env.{_HOME_PREFIX}"
 _HARM = {
     "yarn.web-proxy.address": "names one cluster's web proxy, so masters turn away the pages of any other",
     "yarn.federation.enabled": "makes clients look for RMs in the store of Hadoop's own federation",
@@ -45,6 +47,11 @@ class Port(NamedTuple):
 
     key: str
     address: Address
+
+
+def as_client(site: Site, name: str = YARN_SITE) -> Configuration:
+    """In this process's environment, but without the variables that only a master has."""
+    return site.configuration(name, {key: text for key, text in os.environ.items() if not key.startswith(_HOME_PREFIX)})
 
 
 def named_ports(configuration: Configuration) -> dict[Port, str]:
@@ -76,7 +83,7 @@ def check_files(site: Site) -> Iterator[Finding]:
     for problem in site.unread:
         yield Finding("warning", "files", f"one was not checked: {problem}", "Make it readable, or remove it.")
     if YARN_SITE in site.resources:
-        configuration = site.configuration(environment={})
+        configuration = as_client(site)
         yield from _yarn_settings(site, configuration)
         yield from _other_resources(site)
         yield from _tools_and_tez(site, configuration)
@@ -126,9 +133,9 @@ def _steering(configuration: Configuration) -> object:
 
 
 def _other_resources(site: Site) -> Iterator[Finding]:
-    yarn = site.configuration(environment={})
+    yarn = as_client(site)
     for name, resource in site.resources.items():
-        own = site.configuration(name, environment={})
+        own = as_client(site, name)
         differing = [
             entry
             for entry in resource.entries
@@ -146,7 +153,7 @@ def _other_resources(site: Site) -> Iterator[Finding]:
 
 
 def _tools_and_tez(site: Site, configuration: Configuration) -> Iterator[Finding]:
-    if _HOME_VARIABLE in configuration.unexpanded.get(f"{RM}ha.enabled", ""):
+    if HOME_VARIABLE in configuration.unexpanded.get(f"{RM}ha.enabled", ""):
         text = "release 0.1.0 wrote it. It works for Spark and MapReduce, but not for Tez, Hive or tools that parse it"
         yield Finding("warning", YARN_SITE, text, REWRITE)
         return
@@ -159,7 +166,7 @@ def _tools_and_tez(site: Site, configuration: Configuration) -> Iterator[Finding
             break
     tez = site.configuration(TEZ_SITE)
     keys = [f"{RM}scheduler.address{suffix}" for suffix in [f".{each}" for each in rm_ids(configuration)] or [""]]
-    if any(_HOME_VARIABLE in tez.unexpanded.get(key, "") for key in keys):
+    if any(HOME_VARIABLE in tez.unexpanded.get(key, "") for key in keys):
         if TEZ_SITE in site.resources:
             text = "it has no plain scheduler addresses, so a Tez job that another job starts looks for the wrong RM"
             yield Finding("warning", TEZ_SITE, text, REWRITE)
@@ -168,7 +175,7 @@ def _tools_and_tez(site: Site, configuration: Configuration) -> Iterator[Finding
 
 
 def _spark_defaults(site: Site, text: str) -> Iterator[Finding]:
-    yarn = site.configuration(environment={})
+    yarn = as_client(site)
     for each in text_files.spark_properties(text):
         place, name = f"{SPARK_DEFAULTS}, line {each.line}", each.name.removeprefix(SPARK_PREFIX)
         if name != each.name and steers_clients(name, each.value):

@@ -104,6 +104,8 @@ def _copy_access(original: Path, copy: Path) -> None:
     for owner, group in ((-1, wanted.st_gid), (wanted.st_uid, -1)):
         with suppress(OSError):
             os.chown(copy, owner, group)
+    shutil.copystat(original, copy)  # for an ACL, without which the mode's group bits would mean something else
+    os.utime(copy)
     mode, found = stat.S_IMODE(wanted.st_mode), copy.stat()
     if found.st_gid != wanted.st_gid:
         mode &= ~(stat.S_ISGID | stat.S_IRWXG) | (mode & stat.S_IRWXO) << 3

@@ -75,15 +75,14 @@ class Rewriter:
 
     def check(self, new: Site) -> None:
         """Reads the result as Hadoop will, in case a file is written in a way that the edits did not foresee."""
-        for resource, old in self._old.items():
-            found = new.configuration(resource)
-            wanted = {**self._properties, **self._wanted.get(resource, {})} if YARN_SITE in new.resources else {}
+        for resource in self._site.resources:
+            old, found = self._old[resource], new.configuration(resource)
+            wanted = {**(self._properties if YARN_SITE in new.resources else {}), **self._wanted.get(resource, {})}
             for name in {*old.origins, *found.origins, *wanted}:
                 if name in wanted:
                     is_right = found.unexpanded.get(name) == wanted[name]
                 elif self._must_go(name, old.unexpanded.get(name)):
-                    is_right = name not in found.origins or name in self._wanted.get(resource, {})
-                    is_right = is_right or not self._must_go(name, found.unexpanded[name])
+                    is_right = name not in found.origins or not self._must_go(name, found.unexpanded[name])
                 else:
                     is_right = _resolved(old, name) in (None, _resolved(found, name))
                 if not is_right:
@@ -105,7 +104,10 @@ class Rewriter:
     def _replace_properties(self, name: str) -> None:
         resource, missing = self._site.resources[name], dict(self._wanted.get(name, {}))
         removed: dict[str, str] = {}
+        others = {each.path for each in self._site.resources.values() if each is not resource}
         for entry in resource.entries:
+            if entry.file.path in others:  # Such a file has its own turn.
+                continue
             is_own = entry.file is resource.file
             if not self._must_go(entry.name, entry.value):
                 self._keep_meaning(entry, self._references(name))
@@ -119,6 +121,7 @@ class Rewriter:
                 else:
                     self._changes[entry.file.path].append(Change("-", entry.name, old))
         for key, old in removed.items():
+            # A later entry may have had the right value already.
             change = Change("~", key, f"{old} -> {missing[key]}") if key in missing else Change("-", key, old)
             self._changes[resource.path].append(change)
         if missing:

@@ -213,7 +213,12 @@ def assert_same_addresses(directory, wanted):
     hosts = [each.partition(":")[0] for each in clients]
     kinds = [[each.replace("0.0.0.0", host) for each, host in zip(kind, hosts, strict=False)] for kind in kinds]
     scheme = "https://" if uses_https(Configuration.of_directory(directory)) else "http://"
-    assert list(map(list, read_conf_dir(directory))) == [*kinds[:3], [scheme + each for each in kinds[3]]], directory
+    try:
+        found = read_conf_dir(directory)
+    except ValueError as error:  # Hadoop fails on an unresolved reference only when it needs that address.
+        assert "invalid" in wanted and "${" in str(error), directory
+        return
+    assert list(map(list, found)) == [*kinds[:3], [scheme + each for each in kinds[3]]], directory
 
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 150), pytest.param(1, 2000, marks=pytest.mark.full)])

@@ -93,6 +93,14 @@ async def test_doctor_passes_what_client_config_writes(directory):
     assert await problems(directory) == []
 
 
+async def test_doctor_expands_the_users_variables_but_not_a_masters(rig, tmp_path, monkeypatch, closed_port):
+    monkeypatch.setenv("ROUTER", str(rig.server.rpc))
+    monkeypatch.setenv("HOME_RM1_SCHEDULER", f"127.0.0.1:{closed_port}")
+    directory = written(tmp_path, rig.server)
+    append(directory / "yarn-site.xml", prop(f"{RM}address.home1", "${env.ROUTER}"))
+    assert await problems(directory) == []
+
+
 async def test_the_command_needs_no_token_and_no_grpc_port(rig, tmp_path, closed_port):
     nowhere = {"YARN_ROUTER_ADDRESS": f"127.0.0.1:{closed_port}", "YARN_ROUTER_STATE_DIR": str(tmp_path / "none")}
     arguments = ("doctor", "--client-conf", written(tmp_path, rig.server, OWN | {"tez-site.xml": conf()}), "--json")

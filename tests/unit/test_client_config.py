@@ -172,6 +172,19 @@ def test_includes_that_need_no_change_still_work_from_elsewhere(copy, tmp_path):
     assert sorted(contents(new)) == sorted(files)
 
 
+def test_a_site_file_that_includes_another(copy):
+    files = {"yarn-site.xml": conf(include("core-site.xml")), "core-site.xml": conf(HOST)}
+    new = copy(files | dict.fromkeys(["hive-site.xml", "tez-site.xml"], conf(include("yarn-site.xml"))))
+    assert values(new, "hive-site.xml")[f"{RM}address"] == "r1:8050"
+
+
+def test_a_file_that_the_user_may_not_read_is_left_out(copy, monkeypatch, capsys):
+    real = os.access  # Root may read anything.
+    monkeypatch.setattr(os, "access", lambda path, mode: real(path, mode) and not (mode and "server" in path.name))
+    assert list(contents(copy({"yarn-site.xml": conf(), "ssl-server.xml": conf()}))) == ["yarn-site.xml"]
+    assert "ssl-server.xml is left out, because you may not read it" in capsys.readouterr().err
+
+
 def test_an_entitys_file_is_rewritten_like_an_included_one(copy, tmp_path):
     write_files(tmp_path / "site", {"rm.ent": HOST + prop("a", "&domain;")})
     prolog = '<!DOCTYPE configuration [<!ENTITY domain "example"><!ENTITY rm SYSTEM "../rm.ent">]>'
