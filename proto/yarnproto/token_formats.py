@@ -1,11 +1,12 @@
 """Tokens as Hadoop writes them outside RPC: as text, and in an application's credentials. Readers raise ValueError."""
 
 import base64
+from collections.abc import Mapping
 
 from google.protobuf.message import DecodeError
 
 from yarnproto import pb
-from yarnproto.rpc.framing import take_delimited
+from yarnproto.rpc.framing import delimited, take_delimited
 
 _CREDENTIALS = b"HDTS"
 
@@ -50,6 +51,13 @@ def to_text(token: pb.TokenProto) -> str:
 
 def from_text(text: str) -> pb.TokenProto:
     return _Reader(base64.urlsafe_b64decode(text.strip() + "==")).token()
+
+
+def to_credentials(by_alias: Mapping[str, pb.TokenProto]) -> bytes:
+    credentials = pb.CredentialsProto()
+    for alias, token in by_alias.items():
+        credentials.tokens.add(alias=alias, token=token)
+    return _CREDENTIALS + b"\x01" + delimited(credentials.SerializeToString())
 
 
 def in_credentials(credentials: bytes) -> list[pb.TokenProto]:

@@ -10,7 +10,8 @@ from router.core.tokens import InvalidToken
 from statestore.backend import Document
 from statestore.records import Phase
 from tests.rig import fails_with, until
-from yarnproto import errors, pb
+from tests.routing.test_rest import rest_of
+from yarnproto import errors, pb, token_formats
 from yarnproto.rpc import framing
 
 HOUR_MS = 3_600_000
@@ -42,7 +43,7 @@ async def token(rig, monkeypatch):
         except InvalidToken:
             return False
 
-    return SimpleNamespace(job=job, at_hour=at_hour, is_valid_at=is_valid_at)
+    return SimpleNamespace(text=token_formats.to_text(proto), job=job, at_hour=at_hour, is_valid_at=is_valid_at)
 
 
 async def end(rig, application_id):
@@ -59,6 +60,17 @@ async def test_a_new_job_renews_its_token_at_once_whoever_submits_it(rig, token)
     await token.at_hour(23)
     await rig.client.acting_as("bob").submit(token.job())
     assert await token.is_valid_at(25)
+
+
+async def test_a_job_that_is_submitted_over_rest_keeps_its_token_whatever_else_it_carries(rig, token):
+    rest = await rest_of(rig)
+    entries = [{"key": "cut short", "value": "AAA"}, {"key": "router", "value": token.text}, {"value": [1]}]
+    for tokens in ("no map", {"entry": [7]}, {"entry": entries}):
+        spec = {"commands": {"command": "sleep 3600"}, "credentials": {"tokens": tokens}}
+        application_id = await rest.submit(**{"am-container-spec": spec})
+    assert await token.is_valid_at(20, 40)
+    await end(rig, application_id)
+    assert not await token.is_valid_at(60, 65)
 
 
 async def test_a_token_is_renewed_while_one_job_runs_however_many_others_use_it(rig, token):

@@ -73,7 +73,7 @@ class Submitter:
     async def place_application(
         self, call: Call, context: pb.ApplicationSubmissionContextProto, request_for: Callable[[Member, Job], bytes]
     ) -> bytes:
-        """`context` need hold only what placement reads."""
+        """`context` need hold only what placement reads, and the tokens."""
         if not context.HasField("application_id"):
             raise HadoopError(errors.YARN, "The submission has no application id. Ask getNewApplication for one.")
         summary = summaries.of_submission(context, call.caller.short_name, self._federation.store.now_ms())

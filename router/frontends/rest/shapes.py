@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from router.frontends.rest.formats import Tree, listed
-from yarnproto import ids, pb
+from yarnproto import ids, pb, token_formats
 from yarnproto.pb.web_pb2 import WebRequest
 
 _NO_LIMIT = 2**63 - 1
@@ -154,8 +155,20 @@ def objects(tree: Tree, name: str) -> list[Tree]:
     return [part({name: each}, name) for each in listed(tree.get(name))]
 
 
+def _tokens(submission: Tree) -> pb.ContainerLaunchContextProto | None:
+    """It is for the RM to judge credentials that cannot be read."""
+    by_alias = {}
+    with suppress(ValueError):
+        for entry in objects(part(submission, "am-container-spec", "credentials", "tokens"), "entry"):
+            with suppress(ValueError):
+                by_alias[text(entry, "key")] = token_formats.from_text(text(entry, "value"))
+        if by_alias:
+            return pb.ContainerLaunchContextProto(tokens=token_formats.to_credentials(by_alias))
+    return None
+
+
 def submission_context(tree: Tree) -> pb.ApplicationSubmissionContextProto:
-    """What placement reads of a submit. Raises ValueError."""
+    """What placement and the renewal of tokens read of a submit. Raises ValueError."""
     reservation, label = text(tree, "reservation-id"), text(tree, "app-node-label-expression")
     return pb.ApplicationSubmissionContextProto(
         application_id=ids.parse_application(text(tree, "application-id")),
@@ -167,6 +180,7 @@ def submission_context(tree: Tree) -> pb.ApplicationSubmissionContextProto:
         resource=_resource(part(tree, "resource")),
         node_label_expression=text(tree, "am-container-node-label-expression") or label,
         reservation_id=ids.parse_reservation(reservation) if reservation else None,
+        am_container_spec=_tokens(tree),
     )
 
 
