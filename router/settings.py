@@ -81,7 +81,7 @@ class Settings(BaseSettings):
     administrator_groups: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
     keytab: _File | None = None
     principal: str = ""
-    rm_principal: str = ""
+    rm_principal: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
     protection: Annotated[list[Protection], NoDecode, BeforeValidator(_protections), Field(min_length=1)] = list(
         Protection
     )
@@ -125,8 +125,8 @@ class Settings(BaseSettings):
             if self.keytab or self.principal or self.proxy_users:
                 raise ValueError("keytab, principal and proxy_users do nothing without auth = kerberos")
             return
-        is_whole = [re.fullmatch("[^/@]+/[^/@]+@[^/@]+", each) for each in (self.principal, self.rm_principal)]
-        if self.keytab is None or not all(is_whole):
+        is_whole = [re.fullmatch("[^/@]+/[^/@]+@[^/@]+", each) for each in (self.principal, *self.rm_principal)]
+        if self.keytab is None or not self.rm_principal or not all(is_whole):
             raise ValueError("auth = kerberos needs keytab, and principal and rm_principal as SERVICE/_HOST@REALM")
         if self.tls_certificate is None and not (self.grpc.is_loopback and self.http.is_loopback):
             raise ValueError("grpc and http carry tokens and cookies, so beyond loopback they need tls_certificate")

@@ -5,11 +5,11 @@ import base64
 import fnmatch
 import secrets
 import socket
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import gssapi
 from gssapi.exceptions import GeneralError
@@ -100,27 +100,51 @@ async def _in_thread(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(threads, translated)
 
 
-class Kerberos:
-    def __init__(self, principal: str, keytab: Path, rm_principal: str, protections: Collection[Protection]) -> None:
-        self.principal = principal.replace("_HOST", socket.getfqdn().lower())
-        self.protections = protections
-        self.rm_principal = rm_principal
-        self._keytab = keytab
+class _Login:
+    """The router's tickets for one realm's services, and a thread of its own: a KDC that hangs holds up no other."""
+
+    def __init__(self, principal: str, keytab: Path) -> None:
+        self._principal = principal
         # With a client keytab, the library gets a new ticket by itself once half of the old one's life is over.
         self._store: dict[bytes | str, bytes | str] = {
             "client_keytab": str(keytab),
             "ccache": f"MEMORY:{secrets.token_hex(8)}",
         }
+        self.thread = ThreadPoolExecutor(1, "kerberos-initiate")
+
+    def credentials(self) -> gssapi.Credentials:
+        return gssapi.Credentials(name=_name(self._principal), usage="initiate", store=self._store)
+
+    async def open(self, name: gssapi.Name, **options: Any) -> tuple[Exchange, bytes]:
+        """With the first token, for which the KDC must know the name."""
+        context = await _in_thread(
+            self.thread,
+            lambda: gssapi.SecurityContext(name=name, creds=self.credentials(), usage="initiate", **options),
+        )
+        exchange = Exchange(context, self.thread)
+        return exchange, await exchange.step(None)
+
+
+class Kerberos:
+    def __init__(
+        self, principal: str, keytab: Path, rm_principal: str | list[str], protections: Collection[Protection]
+    ) -> None:
+        self.principal = principal.replace("_HOST", socket.getfqdn().lower())
+        self.protections = protections
+        self._keytab = keytab
+        expected = [rm_principal] if isinstance(rm_principal, str) else rm_principal
+        self._rm_patterns = [each.rpartition("@")[::2] for each in expected]
+        self._logins = {realm: _Login(self.principal, keytab) for _, realm in self._rm_patterns}
+        self._realm_of_rm: dict[str, str] = {}  # by the host that was dialled
         # Apart, so that a KDC that hangs does not keep callers out. Accepting needs no KDC.
         self._accepting = ThreadPoolExecutor(2, "kerberos-accept")
-        self._initiating = ThreadPoolExecutor(1, "kerberos-initiate")
 
     @property
     def realm(self) -> str:
         return self.principal.rpartition("@")[2]
 
     def close(self) -> None:
-        for threads in (self._accepting, self._initiating):
+        for threads in (self._accepting, *(login.thread for login in self._logins.values())):
             threads.shutdown(wait=False, cancel_futures=True)
 
     async def check_key(self, principal: str) -> None:
@@ -128,39 +152,53 @@ class Kerberos:
         await _in_thread(self._accepting, lambda: self._keys(_name(principal)))
 
     async def check_login(self) -> None:
-        await _in_thread(self._initiating, self._login)
+        login = self._logins.get(self.realm) or next(iter(self._logins.values()))
+        await _in_thread(login.thread, login.credentials)
 
     def _keys(self, name: gssapi.Name | None) -> gssapi.Credentials:
         return gssapi.Credentials(name=name, usage="accept", store={"keytab": str(self._keytab)})
-
-    def _login(self) -> gssapi.Credentials:
-        return gssapi.Credentials(name=_name(self.principal), usage="initiate", store=self._store)
 
     async def accept(self) -> Exchange:
         """For any principal in the keytab, which is read anew, so that its keys can be replaced."""
         keys = await _in_thread(self._accepting, lambda: self._keys(None))
         return Exchange(gssapi.SecurityContext(creds=keys, usage="accept"), self._accepting)
 
-    async def initiate(self, service: str, host: str, dialled_host: str) -> Exchange:
-        """With an RM that calls itself service/host."""
+    async def initiate(self, service: str, host: str, dialled_host: str) -> tuple[Exchange, bytes]:
+        """With an RM that calls itself service/host, and the first token for it. An RM does not say its realm."""
+        claimed = f"{service}/{host}"
 
-        def start() -> gssapi.SecurityContext:
-            pattern, _, realm = self.rm_principal.rpartition("@")
-            claimed = f"{service}/{host}"
+        def realms_that_fit(own_host: str) -> list[str]:
+            patterns = ((pattern.replace("_HOST", own_host.lower()), realm) for pattern, realm in self._rm_patterns)
+            return [
+                realm for pattern, realm in patterns if "@" not in claimed and fnmatch.fnmatchcase(claimed, pattern)
+            ]
 
-            def fits(own_host: str) -> bool:
-                return fnmatch.fnmatchcase(claimed, pattern.replace("_HOST", own_host.lower()))
-
-            if "@" in claimed or not (fits(dialled_host) or fits(socket.getfqdn(dialled_host))):
-                raise SaslError(f"Kerberos: the RM is {claimed!r}, which the setting rm_principal does not allow")
-            name = _name(f"{claimed}@{realm}")
-            return gssapi.SecurityContext(name=name, creds=self._login(), usage="initiate", flags=_FLAGS)
-
-        return Exchange(await _in_thread(self._initiating, start), self._initiating)
+        realms = realms_that_fit(dialled_host) or realms_that_fit(await asyncio.to_thread(socket.getfqdn, dialled_host))
+        if not realms:
+            raise SaslError(f"Kerberos: the RM is {claimed!r}, which the setting rm_principal does not allow")
+        with _translated():
+            names = [(realm, _name(f"{claimed}@{realm}")) for realm in self._likeliest_first(realms, dialled_host)]
+        self._realm_of_rm[dialled_host], exchange, token = await self._open_any(names, flags=_FLAGS)
+        return exchange, token
 
     async def negotiate_header(self, host: str) -> str:
-        def first_token() -> bytes:
-            name = gssapi.Name(f"HTTP@{host}", gssapi.NameType.hostbased_service)
-            return gssapi.SecurityContext(name=name, creds=self._login(), usage="initiate", mech=_SPNEGO).step() or b""
+        """For the host's realm as krb5.conf or a referral gives it, or else for one of the RMs' realms."""
+        realms = self._likeliest_first(self._logins, host)
+        with _translated():
+            names = [(realms[0], gssapi.Name(f"HTTP@{host}", gssapi.NameType.hostbased_service))]
+            names += [(realm, _name(f"HTTP/{host}@{realm}")) for realm in realms]
+        _, _, token = await self._open_any(names, mech=_SPNEGO)
+        return f"Negotiate {base64.b64encode(token).decode()}"
 
-        return f"Negotiate {base64.b64encode(await _in_thread(self._initiating, first_token)).decode()}"
+    def _likeliest_first(self, realms: Iterable[str], host: str) -> list[str]:
+        return sorted(dict.fromkeys(realms), key=lambda realm: realm != self._realm_of_rm.get(host))
+
+    async def _open_any(self, names: list[tuple[str, gssapi.Name]], **options: Any) -> tuple[str, Exchange, bytes]:
+        """With the first of these, each in its realm, for which the router gets a ticket."""
+        failures = []
+        for realm, name in names:
+            try:
+                return realm, *await self._logins[realm].open(name, **options)
+            except SaslError as error:
+                failures.append(str(error))
+        raise SaslError("; ".join(dict.fromkeys(failures)))

@@ -27,8 +27,8 @@ async def initiate(link: SaslTransport, kerberos: "Kerberos", host: str) -> None
     offer = next((each for each in offers if each.method == sasl.KERBEROS), None)
     if offer is None:
         raise SaslError("the RM does not use Kerberos")
-    exchange = await kerberos.initiate(str(offer.protocol), str(offer.serverId), host)
-    reply = await ask(Step(state=Step.INITIATE, auths=[offer], token=await exchange.step(None)), Step.CHALLENGE)
+    exchange, token = await kerberos.initiate(str(offer.protocol), str(offer.serverId), host)
+    reply = await ask(Step(state=Step.INITIATE, auths=[offer], token=token), Step.CHALLENGE)
     while not exchange.is_complete:
         reply = await ask(Step(state=Step.RESPONSE, token=await exchange.step(reply.token)), Step.CHALLENGE)
     chosen = exchange.strongest_in(reply.token, kerberos.protections)

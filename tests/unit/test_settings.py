@@ -19,6 +19,16 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     assert [member.client_addresses for member in loaded.sub_cluster] == [("x:1", "y:2"), ("grpc://z:3",)]
 
 
+def test_rm_principal_is_one_principal_or_several(monkeypatch):
+    kerberos = {"auth": "kerberos", "keytab": "router.keytab", "principal": "router/_HOST@A"}
+    assert settings.load(**kerberos, rm_principal="rm/_HOST@A").rm_principal == ["rm/_HOST@A"]
+    for wrong in ([], ["rm/_HOST@A", "rm@B"]):
+        with pytest.raises(UserError, match="SERVICE/_HOST@REALM"):
+            settings.load(**kerberos, rm_principal=wrong)
+    monkeypatch.setenv("YARN_ROUTER_RM_PRINCIPAL", "rm/_HOST@A yarn/*@B")
+    assert settings.load(**kerberos).rm_principal == ["rm/_HOST@A", "yarn/*@B"]
+
+
 @pytest.mark.parametrize("address", ["0.0.0.0:8050", "[::]:8050", "router.example:8050"])
 def test_listeners_leave_loopback_only_with_an_authentication_mode(address):
     for listener in ("rpc", "grpc"):
