@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from policies import parsing
 from router.core.calls import ANONYMOUS, Call, Caller, Unavailable
@@ -13,10 +13,12 @@ from router.core.members.fanout import ask_one
 from router.core.members.member import Member
 from router.drills import failover
 from router.membership import identity
+from router.membership.address_learning import how_to_give
 from router.upstream.http_client import HttpClient
 from statestore.backend import StoreError, StoreUnavailable
 from statestore.records import Intent
 from yarnproto import errors, pb
+from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2 as api
 from yarnproto.rpc.sasl import SaslError
@@ -32,6 +34,14 @@ _MOST_SKEW_SECONDS = 5.0
 _NAMES_SHOWN = 10
 
 
+class Setup(NamedTuple):
+    """What the checks need to know of this router's settings."""
+
+    rpc: Address
+    scheduler: Address | None  # None if the relay is off
+    proxy_users: Collection[str]
+
+
 def _ok(subject: str, text: str) -> Finding:
     return Finding(level="ok", subject=subject, text=text)
 
@@ -44,7 +54,7 @@ def _error(subject: str, text: str, fix: str) -> Finding:
     return Finding(level="error", subject=subject, text=text, fix=fix)
 
 
-async def diagnose(web: HttpClient, kerberos: "Kerberos | None", core: Core, call: Call) -> api.Diagnosis:
+async def diagnose(web: HttpClient, kerberos: "Kerberos | None", setup: Setup, core: Core, call: Call) -> api.Diagnosis:
     federation = core.federation
 
     async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:
@@ -56,6 +66,7 @@ async def diagnose(web: HttpClient, kerberos: "Kerberos | None", core: Core, cal
         user = call.caller.user if call.caller.user not in (ANONYMOUS, federation.router_caller.user) else "nobody"
         checks += [_login(kerberos), *(_proxying(federation, web, member, user) for member in federation.members)]
     found = [finding for findings in await asyncio.gather(*map(collect, checks)) for finding in findings]
+    found += [*_relay(setup), *_proxy_users(federation, setup)]
     return api.Diagnosis(findings=[*found, *await asyncio.to_thread(list, _federation(federation))])
 
 
@@ -74,6 +85,30 @@ async def _store(federation: Federation) -> AsyncIterator[Finding]:
     if store.backend.may_lose_writes:
         yield _warning("store", "A crash or failover can lose its last writes.", "docs/stores.md has the settings.")
     yield _clock("router", federation.options.wall_clock() - store.now_ms() / 1000)
+
+
+def _relay(setup: Setup) -> Iterator[Finding]:
+    if not setup.rpc.is_loopback and (setup.scheduler is None or setup.scheduler.is_loopback):
+        state = "is off" if setup.scheduler is None else f"listens only at {setup.scheduler}"
+        text = f"Jobs may come from other machines, but the scheduler relay {state}, so Tez's masters cannot reach it."
+        yield _warning("router", text, f"Set `scheduler` to {setup.rpc.host}:PORT, and give clients that port.")
+
+
+def _proxy_users(federation: Federation, setup: Setup) -> Iterator[Finding]:
+    """Oozie, Hive and Livy act for others, and the RMs' rules for them no longer mean what they did."""
+    if federation.access.auth == "kerberos":
+        text = (
+            f"The setting proxy_users lets {', '.join(sorted(setup.proxy_users)) or 'no service'} act for others. "
+            "RMs see such calls as the router's own, so they apply "
+            f"hadoop.proxyuser.{federation.router_caller.short_name}.* and not their rules for Oozie, Hive or Livy."
+        )
+        yield _ok("proxy users", text)
+    elif federation.access.auth == "simple":
+        text = (
+            "RMs see the calls of Oozie, Hive or Livy come from the router's machine, "
+            "so each one's hadoop.proxyuser.NAME.hosts must include the routers."
+        )
+        yield _ok("proxy users", text)
 
 
 async def _login(kerberos: "Kerberos") -> AsyncIterator[Finding]:
@@ -122,7 +157,8 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
         fix = f"Start its RM, correct the address with {update} --client`, or remove it with --confirm-stopped."
         if "handshake" in member.silence:
             fix = (
-                "Compare the settings rm_principal and protection with the RM's, and see the router's own login below."
+                "Compare the settings rm_principal and protection with the RM's, and see the router's own login below. "
+                "An RM's realm must trust the router's."
             )
         yield _error(name, f"No RM answers: {member.silence}", fix)
         return
@@ -141,12 +177,8 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
         for twin in await identity.members_at(federation, [member.active.address]):
             if twin is not member:
                 yield _error(name, f"It is the same RM as {twin.id}.", "Keep one of the two ids.")
-    if len(member.scheduler_addresses) < len(member.endpoints):
-        text = "Not every RM's scheduler address is known, so Spark's and MapReduce's masters may not find it."
-        yield _error(name, text, f"{update} --from-conf DIR`, or --scheduler.")
-    if len(member.scheduler_addresses) > len(member.endpoints):
-        text = "It is an HA set, but the router has fewer client addresses than it has RMs."
-        yield _error(name, text, f"{update} --from-conf DIR`, or --client for each RM.")
+    for finding in _addresses(member):
+        yield finding
     yield await _view_rights(federation, member)
     for address, role in (await failover.roles(federation, member)).items():
         if isinstance(role, HadoopError) and role.class_name == errors.NO_SUCH_PROTOCOL:
@@ -155,14 +187,29 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
             yield _warning(name, f"{address} refuses the router: {role}", f"For drills, add {user} to yarn.admin.acl.")
         elif isinstance(role, Exception):
             yield _warning(name, f"An RM's admin port does not answer: {role}", f"Start that RM, or {update} --admin`.")
-    if not member.web_addresses or not member.admin_addresses:
-        text = "Its web or admin address is not known, which REST, rmadmin and drills need."
-        yield _warning(name, text, f"{update} --from-conf DIR`, or --web and --admin.")
     for url in member.web_addresses:
         try:
             yield _clock(f"{name} {url}", await web.clock(url) - federation.store.now_ms() / 1000)
         except Unavailable as error:
             yield _warning(name, f"A web address does not answer: {error}", f"Start that RM, or {update} --web`.")
+
+
+def _addresses(member: Member) -> Iterator[Finding]:
+    name, schedulers, fix = member.id, member.scheduler_addresses, how_to_give(member)
+    why = f" The obstacles: {found}." if (found := member.facts.address_obstacles) else ""
+    if not schedulers:
+        text = "Its scheduler address is not known, so it takes no Spark, MapReduce or Tez jobs."
+        yield _error(name, text + why, fix)
+    elif len(schedulers) < len(member.endpoints):
+        yield _error(name, "Not every RM's scheduler address is known, so masters may not find it.", fix)
+    elif len(schedulers) > len(member.endpoints):
+        text = "It is an HA set, but the router has fewer client addresses than it has RMs."
+        yield _error(name, text, f"`subcluster update {name} --from-conf DIR`, or --client for each RM.")
+    elif "" in schedulers:
+        text = "A standby's scheduler address is not known yet, so after a failover masters need the scheduler relay."
+        yield _warning(name, text + why, fix)
+    if not member.web_addresses or not member.admin_addresses:
+        yield _warning(name, "Its web or admin address is not known, which REST, rmadmin and drills need." + why, fix)
 
 
 async def _view_rights(federation: Federation, member: Member) -> Finding:

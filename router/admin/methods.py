@@ -46,7 +46,9 @@ def _change(request_type: type[Request], handler: _Handler[Request]) -> Method:
     return replace(_read(request_type, handler), changes_state=True)
 
 
-def admin_methods(web: HttpClient, kerberos: "Kerberos | None", sweeper: Sweeper) -> dict[str, Method]:
+def admin_methods(
+    web: HttpClient, kerberos: "Kerberos | None", sweeper: Sweeper, setup: doctor.Setup
+) -> dict[str, Method]:
     rows = {
         "getPolicy": _read(api.PolicyQuery, policy_versions.get_policy),
         "listPolicies": _read(Message, policy_versions.list_policies),
@@ -70,7 +72,7 @@ def admin_methods(web: HttpClient, kerberos: "Kerberos | None", sweeper: Sweeper
         "noteFailback": _change(api.DrillQuery, drill_control.note_failback),
         "getDrill": _read(api.DrillQuery, drill_control.get_drill),
         "listDrills": _read(Message, drill_control.list_drills),
-        "diagnose": _read(Message, partial(doctor.diagnose, web, kerberos)),
+        "diagnose": _read(Message, partial(doctor.diagnose, web, kerberos, setup)),
         "startCanary": _change(api.CanaryRequest, doctor_canary.start_canary),
         "checkCanary": _read(api.HomeQuery, doctor_canary.check_canary),
     }

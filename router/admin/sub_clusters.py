@@ -54,7 +54,7 @@ def health_of(member: Member) -> api.SubCluster.Health:
 
 def describe(member: Member) -> api.SubCluster:
     """With the addresses that were learned, where none were given."""
-    learned = {name: getattr(member, name) for name in _ADDRESS_FIELDS[1:]}
+    learned = {name: tuple(filter(None, getattr(member, name))) for name in _ADDRESS_FIELDS[1:]}
     return as_message(replace(member.info, **learned), api.SubCluster(health=health_of(member)))
 
 
@@ -155,8 +155,9 @@ async def add_sub_cluster(core: Core, call: Call[api.Joining]) -> api.SubCluster
     call.may_have_run()
     await federation.store.update(MEMBERS, info.id, join)
     member = await named(federation, call, info.id)
-    # The next command should find its queues and health known.
-    while member.facts_time < started and federation.now() < min(started + _FIRST_LOOK_SECONDS, call.deadline - 0.1):
+    # The next command should find its queues, addresses and health known.
+    give_up = min(started + _FIRST_LOOK_SECONDS, call.deadline - 0.1)
+    while (member.facts_time < started or not member.facts.addresses_for) and federation.now() < give_up:
         await asyncio.sleep(0.02)
     return describe(member)
 

@@ -17,6 +17,7 @@ def doctor(
     *,
     client_conf: Path | None = None,
     canary: str = "",
+    canary_user: str = "",
     queue: str = "default",
     timeout: Seconds = 120,
     json: Json = False,
@@ -27,6 +28,7 @@ def doctor(
     Args:
         client_conf: Check this configuration directory of a client instead, and the ports that it names. Any user may.
         canary: Also run a real container in this sub-cluster, even if it is cordoned.
+        canary_user: Who runs the canary, if the nodes run no container for the router's own user.
         queue: The canary's queue.
         timeout: How many seconds the canary may take.
     """
@@ -40,7 +42,8 @@ def doctor(
         with connection.client() as client:
             findings = list(client.call("diagnose", api.Nothing(), api.Diagnosis).findings)
             if canary:
-                findings.append(_canary(client, api.CanaryRequest(sub_cluster=canary, queue=queue), timeout))
+                request = api.CanaryRequest(sub_cluster=canary, queue=queue, user=canary_user)
+                findings.append(_canary(client, request, timeout))
     if json:
         output.as_json(list(findings))
     else:

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from router.core.calls import Call, Service, Unavailable, perform
+from router.core.calls import Call, Caller, Service, Unavailable, perform
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.search import Sighting
-from router.core.members.fanout import ask_all
+from router.core.members.fanout import ask_all, ask_one
 from router.core.members.member import Member
 from router.core.methods import METHODS
 from statestore.records import Drill, DrillKind, DrillResults
@@ -37,10 +37,10 @@ def canary(name: str, queue: str, life_seconds: float) -> pb.ApplicationSubmissi
     return context
 
 
-async def enrol(core: Core, member: Member, context: pb.ApplicationSubmissionContextProto) -> str:
+async def enrol(core: Core, member: Member, context: pb.ApplicationSubmissionContextProto, owner: Caller) -> str:
     """Gives it an id of the member's own, and a record there: past the policy and the member's intent."""
     federation = core.federation
-    summary = summaries.of_submission(context, federation.router_caller.short_name, federation.store.now_ms())
+    summary = summaries.of_submission(context, owner.short_name, federation.store.now_ms())
     while True:
         new = await federation.ask(member, "getNewApplication", None, _CALL_SECONDS)
         context.application_id.CopyFrom(pb.GetNewApplicationResponseProto.FromString(new).application_id)
@@ -49,10 +49,12 @@ async def enrol(core: Core, member: Member, context: pb.ApplicationSubmissionCon
             return home.id
 
 
-async def submit_to(federation: Federation, member: Member, context: pb.ApplicationSubmissionContextProto) -> None:
+async def submit_to(
+    federation: Federation, member: Member, context: pb.ApplicationSubmissionContextProto, owner: Caller
+) -> None:
     """An RM takes an id only once, so this can be repeated."""
-    request = pb.SubmitApplicationRequestProto(application_submission_context=context)
-    await federation.ask(member, "submitApplication", request, _CALL_SECONDS)
+    request = pb.SubmitApplicationRequestProto(application_submission_context=context).SerializeToString()
+    await ask_one(member, "submitApplication", owner, request, federation.now() + _CALL_SECONDS)
 
 
 class Canaries:
@@ -74,8 +76,9 @@ class Canaries:
 
     async def settle_resident(self) -> str:
         """One stays on the member throughout, as a running job would. Raises if it cannot."""
-        resident = await enrol(self._core, self._member, context := self._context())
-        await submit_to(self._federation, self._member, context)
+        context, owner = self._context(), self._federation.router_caller
+        resident = await enrol(self._core, self._member, context, owner)
+        await submit_to(self._federation, self._member, context, owner)
         self.results = replace(self.results, canaries=1)
         while (report := await self._report(resident)).yarn_application_state in states.ARRIVING:
             await asyncio.sleep(_POLL_SECONDS)

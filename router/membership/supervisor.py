@@ -7,7 +7,9 @@ import structlog
 
 from router.core.federation import Federation
 from router.core.members.member import Member
-from router.membership.discovery import Discovery, ReadConfiguration
+from router.membership.address_learning import AddressLearning
+from router.membership.address_search import ReadConfiguration
+from router.membership.discovery import Discovery
 from router.membership.probe import PATIENCE_SECONDS, Prober
 from statestore.backend import StoreError, StoreUnavailable
 
@@ -69,12 +71,15 @@ class Supervisor:
 
     async def _watch(self, member: Member, looked: asyncio.Event) -> None:
         prober = Prober(self._federation, member)
-        discovery = Discovery(self._federation, member, self._read_configuration)
+        addresses = AddressLearning(self._federation, member, self._read_configuration)
+        discovery = Discovery(self._federation, member, addresses.notice_changes)
         await prober.probe()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(prober.run())
             await discovery.learn()
             if not member.facts.known:
                 await discovery.recall()
+            tasks.create_task(discovery.run())
+            await addresses.learn()
             looked.set()
-            await discovery.run()
+            await addresses.run()

@@ -14,6 +14,7 @@ from typing import Any
 import structlog
 from aiohttp.web import get
 
+from router.admin.doctor import Setup
 from router.admin.methods import HADOOP_ADMIN_METHODS, admin_methods
 from router.core.dispatch import Dispatcher
 from router.core.methods import METHODS
@@ -104,9 +105,12 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         sweeper = Sweeper(dispatcher.core)
         await stack.enter_async_context(_in_background(sweeper.run()))
         await stack.enter_async_context(_in_background(DrillObserver(dispatcher).run()))
+        if relay_socket := _relay_socket(settings, shares_ports):
+            stack.enter_context(relay_socket)
+        setup = Setup(settings.rpc, settings.scheduler if relay_socket else None, settings.proxy_users.keys())
         authenticator, admin = (
             credentials.authenticator(settings, kerberos, dispatcher.core),
-            admin_methods(web, kerberos, sweeper),
+            admin_methods(web, kerberos, sweeper, setup),
         )
         accept = None
         if authenticator is not None:
@@ -132,7 +136,7 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         await admin_rpc.start(bind(settings.admin_rpc, LISTENERS["admin_rpc"], shares_ports))
         await grpc.start(credentials.grpc_ports(settings))
         await http.start(bind(settings.http, LISTENERS["http"], shares_ports), tls)
-        if relay_socket := _relay_socket(settings, shares_ports):
+        if relay_socket:
             await relay.start(relay_socket)
         yield Running(dispatcher, settings.rpc, settings.grpc, settings.admin_rpc, settings.http, settings.scheduler)
 

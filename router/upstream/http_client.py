@@ -25,6 +25,14 @@ _COOKIE = "hadoop.auth"
 Query = list[tuple[str, str]]
 
 
+class NoTls(NotSent):
+    """The port does not speak TLS."""
+
+
+class Withheld(NotSent):
+    """A Hadoop daemon answers, but does not show the router its settings."""
+
+
 class Reply(NamedTuple):
     head: aiohttp.ClientResponse
     body: bytes
@@ -33,6 +41,12 @@ class Reply(NamedTuple):
     def is_standby(self) -> bool:
         """A standby redirects, or says so in plain text if no RM is active."""
         return 300 <= self.head.status < 400 or self.body.startswith((b"This is standby", b"Can not find any active"))
+
+    @property
+    def wants_kerberos(self) -> bool:
+        """Hadoop's filter also clears its cookie when it says so."""
+        is_asked = self.head.headers.get("WWW-Authenticate", "").startswith("Negotiate")
+        return self.head.status == 401 and is_asked and _COOKIE in self.head.cookies
 
 
 class _Property(msgspec.Struct):
@@ -98,8 +112,20 @@ class HttpClient:
         return f'{_COOKIE}="{reply.head.cookies[_COOKIE].value}"'
 
     async def configuration(self, base_url: str) -> dict[str, str]:
-        """The settings that a Hadoop daemon runs with, with their variables resolved."""
-        reply = await self._negotiate(f"{base_url}/conf", self._naming(self._router))
+        """The settings that a Hadoop daemon runs with, with their variables resolved.
+
+        The router signs in only if it is asked to, since many clusters with Kerberos leave their web ports open.
+        """
+        url, naming = f"{base_url}/conf", self._naming(self._router)
+        ban = self._ban_on_signing_in(url)
+        reply = await self._get(url, [("user.name", ANONYMOUS)] if ban else naming, {})
+        if reply.wants_kerberos and self._kerberos is not None:
+            try:
+                reply = await self._negotiate(url, naming)
+            except NotSent as error:
+                raise Withheld(str(error)) from None
+        if reply.wants_kerberos or (reply.head.status in (401, 403) and _COOKIE in reply.head.cookies):
+            raise Withheld(f"{url} is closed to the router (status {reply.head.status})")
         try:
             found = msgspec.json.decode(reply.body, type=_Configuration)
         except (msgspec.DecodeError, RecursionError):
@@ -122,18 +148,28 @@ class HttpClient:
             return [("user.name", real_user), ("doAs", caller.user)]
         return [] if caller.user == ANONYMOUS else [("user.name", caller.user)]
 
+    def _ban_on_signing_in(self, url: str) -> str | None:
+        """The answer has a cookie with which anybody could act as the router, and so as any user."""
+        if self._kerberos is None or self._allows_plain or _is_private(URL(url)):
+            return None
+        return f"{url} has no TLS, and the setting plain_http_to_members is off"
+
     async def _negotiate(self, url: str, query: Query) -> Reply:
-        headers = {"Accept": "application/json"}
+        if ban := self._ban_on_signing_in(url):
+            raise NotSent(ban)
+        headers = {}
         if self._kerberos is not None:
-            # The answer has a cookie with which anybody could act as the router, and so as any user.
-            if url.startswith("http:") and not self._allows_plain and not Address(URL(url).host or "", 0).is_loopback:
-                raise NotSent(f"{url} has no TLS, and the setting plain_http_to_members is off")
             try:
                 headers["Authorization"] = await self._kerberos.negotiate_header(URL(url).host or "")
             except SaslError as error:
                 raise NotSent(f"{url}: {error}") from None
+        return await self._get(url, query, headers)
+
+    async def _get(self, url: str, query: Query, headers: dict[str, str]) -> Reply:
         try:
-            return await self._fetch("GET", url, query, headers=headers, timeout=_QUICK)
+            return await self._fetch(
+                "GET", url, query, headers={"Accept": "application/json", **headers}, timeout=_QUICK
+            )
         except NoReply as error:
             raise NotSent(str(error)) from None  # Nothing of the caller's has gone out.
 
@@ -142,7 +178,17 @@ class HttpClient:
             target = URL(url, encoded=True).with_query(query)
             async with self._http.request(verb, target, allow_redirects=False, **options) as response:
                 return Reply(response, await response.read())
+        except aiohttp.ClientConnectorCertificateError as error:
+            reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            raise NotSent(f"{url} has a certificate that tls_trusted_ca does not vouch for ({reason})") from None
+        except aiohttp.ClientConnectorSSLError as error:
+            raise NoTls(f"{url}: {error}") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise NotSent(f"{url}: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise NoReply(f"{url}: {str(error) or 'no reply in time'}") from None
+
+
+def _is_private(url: URL) -> bool:
+    """Whether the network cannot read what is sent there."""
+    return url.scheme == "https" or Address(url.host or "", 0).is_loopback

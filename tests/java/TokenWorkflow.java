@@ -80,6 +80,7 @@ public class TokenWorkflow {
 
   private static YarnConfiguration conf(String router) {
     YarnConfiguration conf = new YarnConfiguration();
+    conf.setBoolean(YarnConfiguration.RM_HA_ENABLED, false);  // With HA, the next key would not be read.
     conf.set(YarnConfiguration.RM_ADDRESS, router);
     conf.setLong(YarnConfiguration.RESOURCEMANAGER_CONNECT_MAX_WAIT_MS, 0);
     return conf;

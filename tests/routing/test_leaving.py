@@ -42,3 +42,9 @@ async def test_a_canary_whose_reply_is_lost_starts_once(rig, replies_lost):
     rig.east.replies_to_drop["submitApplication"] = replies_lost
     await rig.command("doctor", "--canary", "east", "--timeout", "0.1", expect=1)
     assert list(rig.east.cluster.starts.values()) == [1]
+
+
+async def test_a_canarys_user_must_be_a_short_name(rig):
+    said = await rig.command("doctor", "--canary", "east", "--canary-user", "alice@REALM", expect=1)
+    assert "is not a user's short name" in said
+    assert not rig.east.cluster.applications

@@ -12,9 +12,11 @@ from types import SimpleNamespace
 import pytest
 
 from localhadoop import Authority, Federation, Kdc, SubClusterSpec
+from localhadoop.confdir import write_conf_dir
+from localhadoop.kerberos import CLIENT_CORE_SITE
 from localrouter.child_process import RouterProcess
 from router.settings import PORT_NAMES
-from tests.real.helpers import succeeded
+from tests.real.helpers import succeeded, wait_for
 
 GUIDE = (Path(__file__).parents[2] / "docs/kerberos.md").read_text()
 PRINCIPAL = "gateway/localhost@EXAMPLE.TEST"
@@ -61,12 +63,13 @@ def site(tmp_path_factory):
         first, second = (stack.enter_context(new_router(name)) for name in ("first", "second"))
         token_file = first.directory / "admin-token"
         variables = {"ROUTER": first.rpc, "YARN_ROUTER_ADDRESS": first.grpc, "YARN_ROUTER_TOKEN_FILE": str(token_file)}
-        shell(
-            f"yarn-router subcluster update east --ca ca.pem --web https://{hadoop['east'].web_addresses[0]}",
-            **variables,
-        )
+        show = "yarn-router subcluster show east --ca ca.pem"
+        wait_for(lambda: hadoop["east"].scheduler_addresses[0] in shell(show, **variables).stdout)
         diagnosis = shell(check, **variables).stdout
-        shell(client_config, **variables)
+        own = {"core-site": CLIENT_CORE_SITE, "yarn-site": hadoop["east"].connection_properties()}
+        write_conf_dir(home / "own-conf", own)
+        _, *ports = first.client_config_arguments
+        shell(client_config.replace("/etc/hadoop/conf", " ".join(["own-conf", *ports])), **variables)
         yield SimpleNamespace(
             home=home,
             kdc=kdc,
@@ -77,5 +80,5 @@ def site(tmp_path_factory):
             new_router=new_router,
             diagnosis=diagnosis,
             admin_token=token_file.read_text().strip(),
-            yarn_site=(home / "yarn-site.xml").read_text(),
+            yarn_site=(home / "router-conf/yarn-site.xml").read_text(),
         )

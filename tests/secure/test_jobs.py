@@ -26,6 +26,9 @@ def certified(site, user, router=None):
 def test_the_guide_leads_to_a_clean_diagnosis(site):
     assert all(line.startswith("ok") for line in site.diagnosis.splitlines()), site.diagnosis
     assert "The router may act for nobody" in site.diagnosis
+    assert "proxy_users lets oozie act for others" in site.diagnosis
+    with certified(site, "admin") as client:
+        assert [each.user for each in client.applications() if each.applicationType == "CANARY"] == ["alice"]
 
 
 @pytest.mark.parametrize("level", LEVELS)

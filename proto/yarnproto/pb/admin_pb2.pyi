@@ -1194,17 +1194,21 @@ class CanaryRequest(_message.Message):
 
     SUB_CLUSTER_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     sub_cluster: _builtins.str
     queue: _builtins.str
+    user: _builtins.str
+    """Who runs it. Without one, the router's own user does."""
     def __init__(
         self,
         *,
         sub_cluster: _builtins.str = ...,
         queue: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "sub_cluster", b"sub_cluster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queue", b"queue", "sub_cluster", b"sub_cluster", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from yarnproto import pb, resources
 
 ROOT_QUEUE = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
 QUEUE_TREE = pb.GetQueueInfoRequestProto(queueName="root", includeChildQueues=True, recursive=True)
+RUNNING_NODES = pb.GetClusterNodesRequestProto(nodeStates=[pb.NS_RUNNING])
 
 
 class Facts(Struct, frozen=True, dict=True):
@@ -22,12 +23,15 @@ class Facts(Struct, frozen=True, dict=True):
     resource_types: bytes = b""
     # Until a node has registered, an RM knows neither its largest container nor how nodes reach it.
     learned_with_nodes: bool = False
-    # One of each per RM, as the member's own configuration has them.
+    # One of each per RM, in the order of `addresses_for`. A standby's scheduler address may be "", for not known yet.
     scheduler_addresses: tuple[str, ...] = ()
     admin_addresses: tuple[str, ...] = ()
     web_addresses: tuple[str, ...] = ()
     # HOST:PORT of the member's standalone web proxy, or "" if its RMs do that work themselves.
     proxy_address: str = ""
+    # The member's client addresses at the last search for the others, and what stood in that search's way.
+    addresses_for: tuple[str, ...] = ()
+    address_obstacles: str = ""
     # Of the member, when these were learned.
     incarnation: str = ""
 
@@ -83,6 +87,11 @@ class Facts(Struct, frozen=True, dict=True):
 
 # Kept so that a router which starts during a member's outage still knows its queues.
 LAST_KNOWN_FACTS = Kind("facts", Facts)
+
+
+def nodes_in(answer: bytes) -> Iterator[pb.NodeReportProto]:
+    """Each is decoded only when it is reached."""
+    return map(pb.NodeReportProto.FromString, pb.EncodedList.FromString(answer).items)
 
 
 def is_fair(queue: pb.QueueInfoProto) -> bool:
