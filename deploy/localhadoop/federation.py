@@ -10,7 +10,7 @@ from typing import Self, Unpack
 
 from localhadoop.authority import ssl_client
 from localhadoop.client import CLIENT_TIMEOUT, ClientOptions, Command, YarnClient
-from localhadoop.confdir import layered, write_conf_dir
+from localhadoop.confdir import Files, layered, write_conf_dir
 from localhadoop.daemons import daemons_running_under, wait_for
 from localhadoop.distribution import Distribution
 from localhadoop.errors import LocalHadoopError
@@ -40,24 +40,27 @@ class Federation:
         hadoop_federation: bool = False,
         kdc: Kdc | None = None,
         site: bool = False,
+        site_files: Files | None = None,
     ) -> None:
         if kdc and hadoop_federation:
             raise LocalHadoopError("Hadoop's Router is not set up for Kerberos: choose kdc or hadoop_federation")
+        if site_files and not site:
+            raise LocalHadoopError("site_files needs site=True")
         self.kdc = kdc
         specs = [SubClusterSpec(spec) if isinstance(spec, str) else spec for spec in sub_clusters]
         names = [spec.name for spec in specs]
         _check_names(names)
         self.directory = directory.resolve()
         self._pool = AddressPool(distinct_hosts=site)
-        self._site = Site(self.directory / "_site", self._pool, kdc) if site else None
+        self._site = Site(self.directory / "_site", self._pool, kdc, site_files or {}) if site else None
         self.sub_clusters = [SubCluster(self.directory / spec.name, spec, self._pool, kdc) for spec in specs]
         direct = {
             address: sub_cluster.connection_properties()
             for sub_cluster in self.sub_clusters
             for address in (*sub_cluster.client_addresses, *sub_cluster.admin_addresses)
         }
-        site_files = self._site.files if self._site else {}
-        self.client = YarnClient(self.directory / "_clients", Distribution.fetch(), direct, kdc, site_files)
+        shared = self._site.files if self._site else {}
+        self.client = YarnClient(self.directory / "_clients", Distribution.fetch(), direct, kdc, shared)
         self.zookeeper: ZooKeeper | None = None
         self._hadoop_router: HadoopRouter | None = None
         if hadoop_federation or any(spec.ha for spec in specs):

@@ -29,11 +29,20 @@ def rm_principal(spec: SubClusterSpec, kdc: Kdc) -> str:
     return str(spec.yarn_site.get("yarn.resourcemanager.principal", f"rm/localhost@{kdc.realm}"))
 
 
+def with_host_principals(spec: SubClusterSpec, kdc: Kdc) -> SubClusterSpec:
+    """Where hosts differ, each daemon has a principal of its own. Hadoop connects from the host that it names."""
+    principals = {
+        "yarn.resourcemanager.principal": f"rm/_HOST@{kdc.realm}",
+        "yarn.nodemanager.principal": f"nm/_HOST@{kdc.realm}",
+    }
+    return replace(spec, yarn_site={**principals, **spec.yarn_site})
+
+
 def kerberized(spec: SubClusterSpec, kdc: Kdc, directory: Path, hosts: Sequence[str]) -> SubClusterSpec:
     """The spec with Kerberos settings beneath its own. Makes the daemons' keys, so the KDC must have started."""
-    node_principal = f"nm/localhost@{kdc.realm}"
-    web_principals = [f"HTTP/{host}" for host in ("localhost", *hosts)]
-    keytab = str(kdc.keytab(rm_principal(spec, kdc), node_principal, *web_principals))
+    node_principal = str(spec.yarn_site.get("yarn.nodemanager.principal", f"nm/localhost@{kdc.realm}"))
+    patterns = (rm_principal(spec, kdc), node_principal, "HTTP/localhost", "HTTP/_HOST")
+    keytab = str(kdc.keytab(*(pattern.replace("_HOST", host) for pattern in patterns for host in hosts)))
     directory.mkdir(parents=True, exist_ok=True)
     cookie_secret = directory / "cookie-secret"
     cookie_secret.touch(mode=0o600)

@@ -22,11 +22,12 @@ class AddressPool:
 
     def __init__(self, *, distinct_hosts: bool = False) -> None:
         self._placeholders: list[socket.socket] = []
-        self._free_hosts = list(_SITE_HOSTS) if distinct_hosts else None
+        self.distinct_hosts = distinct_hosts
+        self._free_hosts = list(_SITE_HOSTS)
 
     def new_host(self) -> str:
         """The IP address of one more machine, which is 127.0.0.1 unless hosts are distinct."""
-        if self._free_hosts is None:
+        if not self.distinct_hosts:
             return LOOPBACK
         if not self._free_hosts:
             raise LocalHadoopError(f"a site has room for {len(_SITE_HOSTS)} hosts: start fewer sub-clusters")

@@ -80,7 +80,7 @@ class ResourceManager(Daemon):
             {"core-site": spec.core_site, "yarn-site": spec.yarn_site, "capacity-scheduler": spec.capacity_scheduler},
         )
         if self._kdc:
-            self._login = self._kdc.login(rm_principal(spec, self._kdc))
+            self._login = self._kdc.login(rm_principal(spec, self._kdc).replace("_HOST", self.host))
         write_conf_dir(self.conf_dir, files)
         (self.conf_dir / "resource-profiles.json").write_text(json.dumps(_RESOURCE_PROFILES))
 

@@ -17,7 +17,7 @@ _MAPREDUCE_ON_HDFS: Properties = {
 
 
 class Site:
-    def __init__(self, directory: Path, pool: AddressPool, kdc: Kdc | None) -> None:
+    def __init__(self, directory: Path, pool: AddressPool, kdc: Kdc | None, extra_files: Files) -> None:
         self.hdfs = Hdfs(directory, pool, kdc)
         # With Kerberos, MapReduce and log aggregation need Hadoop's native library, which Maven does not offer.
         self.history_server = None if kdc else HistoryServer(directory / "history-server", pool)
@@ -26,6 +26,7 @@ class Site:
             {"core-site": NO_GROUPS, "mapred-site": _MAPREDUCE_ON_HDFS},
             self.hdfs.site_files(),
             self.history_server.site_files() if self.history_server else {},
+            extra_files,
         )
 
     def start(self) -> None:

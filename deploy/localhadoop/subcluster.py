@@ -8,7 +8,7 @@ from localhadoop.daemons import START_TIMEOUT, wait_for
 from localhadoop.distribution import Distribution
 from localhadoop.hadoop_router import federation_store_properties
 from localhadoop.kdc import Kdc
-from localhadoop.kerberos import kerberized, rm_principal
+from localhadoop.kerberos import kerberized, rm_principal, with_host_principals
 from localhadoop.network import LOOPBACK, AddressPool, is_listening
 from localhadoop.nodemanager import NodeManager
 from localhadoop.resourcemanager import ResourceManager
@@ -21,10 +21,13 @@ _RETRY_INTERVAL_MS = 250
 
 class SubCluster:
     def __init__(self, directory: Path, spec: SubClusterSpec, pool: AddressPool, kdc: Kdc | None = None) -> None:
+        kdc = spec.kdc or kdc
+        if kdc and pool.distinct_hosts:
+            spec = with_host_principals(spec, kdc)
         self.name = spec.name
         self.spec = spec
         self._directory = directory
-        self._kdc = kdc = spec.kdc or kdc
+        self._kdc = kdc
         self.distribution = Distribution.fetch(spec.version)
         rm_ids = ("rm1", "rm2") if spec.ha else ("rm1",)
         self.rms = [ResourceManager(directory / rm_id, spec, self.distribution, pool, kdc) for rm_id in rm_ids]

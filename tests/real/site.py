@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,7 +57,8 @@ def held(argv, environment, gate):
     log = gate.with_name("client.log")
     with log.open("w") as output, subprocess.Popen(argv, env=environment, stdout=output, stderr=output) as client:
         try:
-            wait_for(lambda: gate.exists() or client.poll() is not None, PATIENCE)
+            with suppress(AssertionError):  # The next line says more.
+                wait_for(lambda: gate.exists() or client.poll() is not None, PATIENCE)
             assert gate.exists(), log.read_text()[-5000:]
             yield re.search(r"application_\d+_\d+", log.read_text())[0]
             gate.unlink()
