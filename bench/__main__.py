@@ -5,7 +5,19 @@ from pathlib import Path
 import uvloop
 from cyclopts import App
 
-from bench import breadth, console, contenders, failover, placement, relay, side_by_side, stock, stores, table
+from bench import (
+    breadth,
+    console,
+    contenders,
+    failover,
+    placement,
+    relay,
+    side_by_side,
+    stock,
+    stores,
+    table,
+    web_proxy,
+)
 from localstores import SERVERS
 from router.runtime import logs, process
 
@@ -76,6 +88,12 @@ def scheduler_relay(*, runs: int = 5, seconds: float = 1.5) -> None:
     """The CPU of a master's call through the scheduler relay, beside that of a poll."""
     contenders.pin_the_rig()
     uvloop.run(relay.run(runs, seconds))
+
+
+@app.command(name="proxy")
+def proxied_pages() -> None:
+    """A small and a large body through /proxy."""
+    uvloop.run(web_proxy.run())
 
 
 @app.command(name="console")

@@ -67,20 +67,20 @@ class Site(AsyncExitStack):
         self.rig.rms["east"], self.rig.members["east"] = self.rms[0], ",".join(str(rm.address) for rm in self.rms)
         self.router = f"http://{(await self.rig.start_router(**settings)).http}"
         await until(lambda: self.rig.federation.by_id["east"].web_addresses)
-        self._from_rm = await self._client(connector=aiohttp.TCPConnector(local_addr=(RM_HOST, 0)))
+        self._from_rm = await self._client(connector=aiohttp.TCPConnector(local_addr=(RM_HOST, 0), ssl=False))
         self.http = await self._client(auto_decompress=False, connector=aiohttp.TCPConnector(limit=0))
         return self
 
     async def _client(self, **options):
         return await self.enter_async_context(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), **options))
 
-    async def server(self, page=echo, host=NODE_HOST, accepts=None):
+    async def server(self, page=echo, host=NODE_HOST, accepts=None, tls=None):
         server = Server(self, page, accepts)
         runner = web.ServerRunner(web.Server(server.handle, handler_cancellation=True), shutdown_timeout=0.1)
         await runner.setup()
         self.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, host, 0).start()
-        server.url = f"http://{host}:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, host, 0, ssl_context=tls).start()
+        server.url = f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}"
         return server
 
     async def application(self, tracking_url):

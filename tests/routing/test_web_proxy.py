@@ -3,13 +3,19 @@
 import asyncio
 import gzip
 import json
+import ssl
 
 import aiohttp
 import pytest
 from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
 from yarl import URL
 
+from localhadoop import Authority
 from router.client import launch
+from router.frontends.web_proxy import urls
 from router.frontends.web_proxy.nodes import Nodes
 from router.upstream import page_client
 from tests.masters import NODE_HOST, OUTSIDE_HOST, RM_HOST, ROUTER_HOST, Site, echo
@@ -90,6 +96,39 @@ async def test_each_kind_of_filter_is_passed_as_the_caller_and_with_no_credentia
         assert "secret" not in str(saw)
     # It is turned away once at most, and never calls a host that is no node.
     assert len(master.requests) == 2 + (accepts == [RM_HOST])
+
+
+@pytest.mark.parametrize(("signer", "comes_from"), [("site", ROUTER_HOST), ("rm", RM_HOST)])
+async def test_a_master_whose_certificate_the_router_does_not_trust_is_left_to_its_rm(
+    new_site, tmp_path, signer, comes_from
+):
+    authorities = {name: Authority(tmp_path / name) for name in ("site", "rm")}
+    site = await new_site(tls_trusted_ca=authorities["site"].certificate)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*authorities[signer].issue("master", hosts=[NODE_HOST]))
+    assert (await seen(site, f"/proxy/{(await site.master(tls=tls)).id}/"))["from"] == comes_from
+
+
+async def test_a_standalone_proxy_takes_the_place_of_the_rms(site):
+    master, proxy = await site.master(host=OUTSIDE_HOST), await site.server(host=RM_HOST)
+    east = site.rig.federation.by_id["east"]
+    east.note_facts(replace(east.facts, proxy_address=proxy.url.removeprefix("http://")))
+    path = f"/proxy/{master.id}/a?user.name=bob"
+    assert (await seen(site, path))["path"] == path
+    assert (await site.fetch(path, headers=BROWSER)).headers["Location"] == proxy.url + path
+    assert master.requests == site.proxied == []
+
+
+@given(
+    st.lists(
+        st.sampled_from([*"/\\?#@:[]%. ;\n\0\xe9\u2100", "http://", "https://", "node", "80", "%2e", "xn--", "::1"])
+    )
+)
+def test_any_tracking_url_is_refused_or_keeps_its_server(pieces):
+    if (base := urls.web_address("".join(pieces))) is not None:
+        joined = str(urls.below(base, URL("/@other/a?b", encoded=True)))
+        assert joined.isascii() and joined.isprintable()
+        assert urls.same_server(URL(joined, encoded=True), base)
 
 
 async def test_a_caller_without_a_name_is_not_nameless_to_the_master(site):
@@ -283,6 +322,7 @@ async def test_a_request_waits_out_a_failover_and_the_masters_return(new_site, h
     waiting = asyncio.create_task(seen(site, f"/proxy/{master.id}/a"))
     await site.rms[1].start()
     await until(lambda: any(call.method.name == "getApplicationReport" for call in site.rms[1].recent_calls))
+    assert "/console/" in (await site.fetch(f"/proxy/{master.id}/a", headers=BROWSER)).headers["Location"]
     application.state, site.tracking_urls[master.id] = pb.RUNNING, master.url
     assert (await waiting)["path"] == "/a"
 

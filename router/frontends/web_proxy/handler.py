@@ -17,7 +17,7 @@ from router.core.limits import over_limit
 from router.frontends.console.application_page import console_page
 from router.frontends.http import BODY, CALLER, status_of
 from router.frontends.web_proxy import urls
-from router.frontends.web_proxy.masters import Master, Masters, NoPage, is_own_page
+from router.frontends.web_proxy.masters import Master, Masters, NoPage, NotRegistered, is_own_page
 from router.upstream.page_client import SILENCE_SECONDS, Page, PageClient, PageRequest
 from yarnproto import errors
 from yarnproto.errors import HadoopError
@@ -135,6 +135,8 @@ class _WebProxy:
                     return console_page(call.key)
                 raise
             except NotSent as obstacle:
+                if isinstance(obstacle, NotRegistered) and _is_navigation(request):
+                    return console_page(call.key)
                 if self._federation.now() >= give_up:
                     raise HadoopError(errors.STANDBY, f"Try again later: {obstacle}.") from None
             await asyncio.sleep(_PAUSE_SECONDS)

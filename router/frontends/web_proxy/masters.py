@@ -34,6 +34,10 @@ class NoPage(HadoopError):
     """The application has no page of its own, or none yet."""
 
 
+class NotRegistered(NotSent):
+    """The master is starting, or its RM has failed over, so the RM does not know its address now."""
+
+
 class _Shut(Exception):
     """This way does not lead to the master, and asking again would not help."""
 
@@ -67,7 +71,7 @@ class Masters:
     async def find(self, call: Call) -> Master | URL:
         """The running master, or the history page. The RM is asked each time, so that its ACLs always apply.
 
-        Raises HadoopError, or NotSent while a master is starting.
+        Raises HadoopError, or NotRegistered.
         """
         query = pb.GetApplicationReportRequestProto(application_id=ids.parse_application(call.key))
         seconds = self._federation.options.hold_seconds
@@ -182,6 +186,6 @@ def _why_no_page(application_id: str, report: pb.ApplicationReportProto) -> Exce
         return HadoopError(errors.ACCESS_CONTROL, f"You may not view {application_id}.")
     if state == pb.RUNNING or state in states.FINAL:
         return NoPage(errors.APPLICATION_NOT_FOUND, f"{application_id} has no page of its own that you may view.")
-    if report.launchTime > 0:  # It is starting, or its RM has failed over.
-        return NotSent(f"the master of {application_id} has not registered with its RM")
+    if report.launchTime > 0:
+        return NotRegistered(f"the master of {application_id} has not registered with its RM")
     return NoPage(errors.STANDBY, f"Try again later: {application_id} has not started.")
