@@ -62,7 +62,7 @@ class AddressSearch:
         self._member = member
         self._read_configuration = read_configuration
         self._clients = [_address(each) for each in member.info.client_addresses]
-        self._active = member.endpoints.index(member.active)
+        self._active = member.active_position
         self._numbers: dict[str, set[object]] = {}
         self._obstacles: list[str] = []
         # Web ports that are Hadoop's, but keep their settings from the router.

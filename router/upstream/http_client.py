@@ -44,9 +44,7 @@ class Reply(NamedTuple):
 
     @property
     def wants_kerberos(self) -> bool:
-        """Hadoop's filter also clears its cookie when it says so."""
-        is_asked = self.head.headers.get("WWW-Authenticate", "").startswith("Negotiate")
-        return self.head.status == 401 and is_asked and _COOKIE in self.head.cookies
+        return self.head.status == 401 and self.head.headers.get("WWW-Authenticate", "").startswith("Negotiate")
 
 
 class _Property(msgspec.Struct):
@@ -119,13 +117,15 @@ class HttpClient:
         url, naming = f"{base_url}/conf", self._naming(self._router)
         ban = self._ban_on_signing_in(url)
         reply = await self._get(url, [("user.name", ANONYMOUS)] if ban else naming, {})
+        # Hadoop's filter sets or clears its cookie even when it refuses, which tells it from other servers.
+        refusal = Withheld if _COOKIE in reply.head.cookies else NotSent
         if reply.wants_kerberos and self._kerberos is not None:
             try:
                 reply = await self._negotiate(url, naming)
             except NotSent as error:
-                raise Withheld(str(error)) from None
-        if reply.wants_kerberos or (reply.head.status in (401, 403) and _COOKIE in reply.head.cookies):
-            raise Withheld(f"{url} is closed to the router (status {reply.head.status})")
+                raise refusal(str(error)) from None
+        if reply.head.status in (401, 403):
+            raise refusal(f"{url} is closed to the router (status {reply.head.status})")
         try:
             found = msgspec.json.decode(reply.body, type=_Configuration)
         except (msgspec.DecodeError, RecursionError):
