@@ -53,7 +53,7 @@ def test_the_samples_values_are_the_defaults(tmp_path):
 def test_the_sample_has_examples_only_where_no_default_can_be_written():
     for name in tomllib.loads("\n".join(EXAMPLES)):
         field = Settings.model_fields[name]
-        assert field.default_factory or field.default in (None, "", {}), name
+        assert field.default_factory or field.default in (None, "", [], {}), name
 
 
 def test_the_samples_examples_fit_together(tmp_path):
