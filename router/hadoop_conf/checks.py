@@ -17,14 +17,14 @@ from router.hadoop_conf.configuration import (
 )
 from router.hadoop_conf.resources import Entry
 from router.hadoop_conf.rm_settings import PRINCIPAL, steers_clients
-from router.hadoop_conf.site import TEZ_SITE, YARN_SITE, Site
+from router.hadoop_conf.site import HIVE_SITE, TEZ_SITE, YARN_SITE, Site
 from router.hadoop_conf.text_files import SPARK_DEFAULTS, SPARK_PREFIX, Kind
 from yarnproto.addresses import Address
 
 REWRITE = "Write the directory anew with `yarn-router client-config ROUTER... --from-conf DIR --output NEW`."
 TEZ_ELSEWHERE = (
-    f"If you use Tez or Hive, run `client-config --from-conf` on the directory of their {TEZ_SITE} too. Otherwise a"
-    " Tez job that another job starts looks for its RM in that job's sub-cluster."
+    f"If you use Tez or Hive, run `client-config --from-conf` on the directories of {TEZ_SITE} and {HIVE_SITE} too."
+    " Otherwise a Tez job that another job starts looks for its RM in that job's sub-cluster."
 )
 _HOME_PREFIX = "HOME_RM"
 HOME_VARIABLE = f"${{env.{_HOME_PREFIX}"
@@ -164,14 +164,15 @@ def _tools_and_tez(site: Site, configuration: Configuration) -> Iterator[Finding
             text = f"{name} is not written plainly in it, so tools such as sparklyr and yarn-api-client miss the router"
             yield Finding("warning", YARN_SITE, text, REWRITE)
             break
-    tez = site.configuration(TEZ_SITE)
     keys = [f"{RM}scheduler.address{suffix}" for suffix in [f".{each}" for each in rm_ids(configuration)] or [""]]
-    if any(HOME_VARIABLE in tez.unexpanded.get(key, "") for key in keys):
-        if TEZ_SITE in site.resources:
+    for name in site.files_for_tez or [TEZ_SITE]:
+        if not any(HOME_VARIABLE in site.configuration(name).unexpanded.get(key, "") for key in keys):
+            continue
+        if name in site.resources:
             text = "it has no plain scheduler addresses, so a Tez job that another job starts looks for the wrong RM"
-            yield Finding("warning", TEZ_SITE, text, REWRITE)
+            yield Finding("warning", name, text, REWRITE)
         else:
-            yield Finding("ok", TEZ_SITE, f"there is none here. {TEZ_ELSEWHERE}")
+            yield Finding("ok", name, f"there is none here. {TEZ_ELSEWHERE}")
 
 
 def _spark_defaults(site: Site, text: str) -> Iterator[Finding]:

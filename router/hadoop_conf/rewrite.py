@@ -17,7 +17,7 @@ from router.hadoop_conf.configuration import Configuration
 from router.hadoop_conf.references import References
 from router.hadoop_conf.resources import Entry, Link
 from router.hadoop_conf.rm_settings import PRINCIPAL, steers_clients
-from router.hadoop_conf.site import TEZ_SITE, YARN_SITE, Site
+from router.hadoop_conf.site import YARN_SITE, Site
 from router.hadoop_conf.text_files import SPARK_DEFAULTS, SPARK_PREFIX
 from router.hadoop_conf.xml_file import Edit, Span, value_element
 
@@ -53,7 +53,7 @@ class Rewriter:
     def __init__(self, site: Site, properties: Mapping[str, str]) -> None:
         self._site = site
         self._properties = properties
-        self._wanted = {YARN_SITE: properties, TEZ_SITE: tez_properties(properties)}
+        self._wanted = {YARN_SITE: properties, **dict.fromkeys(site.files_for_tez, tez_properties(properties))}
         self._old = {name: site.configuration(name) for name in {YARN_SITE, *site.resources}}
         self._files = {path: file for each in site.resources.values() for path, file in each.files.items()}
         self._edits: dict[Path, list[Edit]] = defaultdict(list)

@@ -12,9 +12,10 @@ from router.hadoop_conf.text_files import SPARK_DEFAULTS, is_text_settings, read
 
 YARN_SITE = "yarn-site.xml"
 TEZ_SITE = "tez-site.xml"
+HIVE_SITE = "hive-site.xml"
 # A job's client reads these on top of YARN's. A fault in any other, such as kms-site.xml, stops no client.
-_FRAMEWORK_FILES = ("hdfs-site.xml", "mapred-site.xml", "hive-site.xml", TEZ_SITE)
-_IN_DIRECTORIES_OF_THEIR_OWN = ("hive-site.xml", TEZ_SITE, SPARK_DEFAULTS)
+_FRAMEWORK_FILES = ("hdfs-site.xml", "mapred-site.xml", HIVE_SITE, TEZ_SITE)
+_IN_DIRECTORIES_OF_THEIR_OWN = (HIVE_SITE, TEZ_SITE, SPARK_DEFAULTS)
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,17 @@ class Site:
                     raise
                 site.unread.append(str(error))
         return site
+
+    @property
+    def files_for_tez(self) -> list[str]:
+        """Those that must name the relay without variables. Hive lays its own settings, YARN's too, over Tez's.
+
+        Spark reads hive-site.xml as well, and its masters should not come to need the relay on a site without Tez.
+        """
+        is_for_spark = YARN_SITE in self.resources or any(name.startswith("spark-") for name in self.texts)
+        if is_for_spark and TEZ_SITE not in self.resources:
+            return []
+        return [name for name in (TEZ_SITE, HIVE_SITE) if name in self.resources]
 
     def configuration(self, name: str = YARN_SITE, environment: Mapping[str, str] = os.environ) -> Configuration:
         """As a program sees it that reads this file after YARN's."""

@@ -199,9 +199,11 @@ async def test_https(rig, tmp_path):
 async def test_what_works_only_for_some(rig, tmp_path, monkeypatch):
     directory = written(tmp_path, rig.server)
     (directory / "yarn-site.xml").rename(directory / "router.xml")
-    write_files(directory, {"yarn-site.xml": conf(include("router.xml")), "tez-site.xml": conf()})
+    write_files(directory, {"yarn-site.xml": conf(include("router.xml"))})
+    write_files(directory, dict.fromkeys(["tez-site.xml", "hive-site.xml"], conf()))
     monkeypatch.setenv("YARN_CONF_DIR", str(tmp_path / "own"))
-    tools, tez, variable = await problems(directory)
+    tools, tez, hive, variable = await problems(directory)
+    assert hive.startswith("warning hive-site.xml")
     assert tools.startswith("warning yarn-site.xml") and "sparklyr" in tools
     assert tez.startswith("warning tez-site.xml") and variable.startswith("warning YARN_CONF_DIR")
 

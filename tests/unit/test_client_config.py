@@ -207,6 +207,21 @@ def test_tez_gets_plain_addresses_only_if_it_has_a_file(copy, tmp_path, capsys):
     assert (tmp_path / "only/tez-site.xml").read_text() == (new / "tez-site.xml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("others", "is_plain"),
+    [
+        ([], True),
+        (["yarn-site.xml", "tez-site.xml", "spark-defaults.conf"], True),
+        (["yarn-site.xml"], False),
+        (["spark-env.sh"], False),
+    ],
+)
+def test_hive_gets_plain_addresses_unless_its_file_is_there_only_for_spark(copy, others, is_plain):
+    new = copy({name: conf() if name.endswith(".xml") else "" for name in ("hive-site.xml", *others)})
+    own = as_tools_read(new / "hive-site.xml")
+    assert own.get(f"{RM}scheduler.address.router1") == ("r1:8053" if is_plain else None)
+
+
 def test_plain_has_no_variable_and_other_routers_replace_the_first(copy, tmp_path):
     new = copy({"yarn-site.xml": conf(HOST), "tez-site.xml": conf()})
     client_config("r3:8050", plain=True, from_conf=new, output=tmp_path / "plain")
