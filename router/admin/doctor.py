@@ -205,9 +205,6 @@ def _addresses(member: Member) -> Iterator[Finding]:
     elif len(schedulers) > len(member.endpoints):
         text = "It is an HA set, but the router has fewer client addresses than it has RMs."
         yield _error(name, text, f"`subcluster update {name} --from-conf DIR`, or --client for each RM.")
-    elif "" in schedulers:
-        text = "A standby's scheduler address is not known yet, so after a failover masters need the scheduler relay."
-        yield _warning(name, text + why, fix)
     if not member.web_addresses or not member.admin_addresses:
         yield _warning(name, "Its web or admin address is not known, which REST, rmadmin and drills need." + why, fix)
 

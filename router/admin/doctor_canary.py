@@ -43,7 +43,7 @@ async def start_canary(core: Core, call: Call[api.CanaryRequest]) -> api.HomeQue
     owner = _owner(core.federation, user)
     if not member.scheduler_addresses:
         raise refused(f"The scheduler address of {member.id} is not known. `doctor` says more.")
-    pairs = [str(part) for address in filter(None, member.scheduler_addresses) for part in Address.parse(address)]
+    pairs = [str(part) for address in member.scheduler_addresses for part in Address.parse(address)]
     context = launch(["bash", "-c", _REACH, "canary", *pairs], memory_mb=128)
     context.MergeFrom(canaries.canary(_NAME, call.message.queue or "default", canaries.SPARE_LIFE_SECONDS))
     call.is_about(await hold(call, partial(canaries.enrol, core, member, context, owner)))

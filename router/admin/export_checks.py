@@ -51,7 +51,7 @@ def _check_member(info: SubClusterInfo) -> None:
 
 
 def _check_facts(facts: Facts) -> None:
-    for address in (*filter(None, [*facts.scheduler_addresses, facts.proxy_address]), *facts.admin_addresses):
+    for address in (*facts.scheduler_addresses, *filter(None, [facts.proxy_address]), *facts.admin_addresses):
         Address.parse(address)
     for url in facts.web_addresses:
         _require(url.startswith(("http://", "https://")), f"{url!r} is not a URL")

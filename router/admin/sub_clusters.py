@@ -54,7 +54,7 @@ def health_of(member: Member) -> api.SubCluster.Health:
 
 def describe(member: Member) -> api.SubCluster:
     """With the addresses that were learned, where none were given."""
-    learned = {name: tuple(filter(None, getattr(member, name))) for name in _ADDRESS_FIELDS[1:]}
+    learned = {name: getattr(member, name) for name in _ADDRESS_FIELDS[1:]}
     return as_message(replace(member.info, **learned), api.SubCluster(health=health_of(member)))
 
 

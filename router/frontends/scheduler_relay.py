@@ -151,8 +151,7 @@ class SchedulerRelay:
         problem = "the router does not know its scheduler address"
         while self._federation.now() < give_up:
             active = member.active_position
-            known = [(position, address) for position, address in enumerate(member.scheduler_addresses) if address]
-            for position, address in sorted(known, key=lambda each: each[0] != active):
+            for position, address in sorted(enumerate(member.scheduler_addresses), key=lambda each: each[0] != active):
                 try:
                     async with asyncio.timeout(CONNECT_SECONDS):
                         _, splice = await loop.create_connection(

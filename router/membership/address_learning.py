@@ -78,7 +78,7 @@ class AddressLearning:
     def _tell_what_lacks(self) -> None:
         member, reason = self._member, self._member.facts.address_obstacles
         kinds = {"scheduler": member.scheduler_addresses, "admin": member.admin_addresses, "web": member.web_addresses}
-        lacking = ", ".join(kind for kind, addresses in kinds.items() if not addresses or "" in addresses)
+        lacking = ", ".join(kind for kind, addresses in kinds.items() if not addresses)
         if lacking and lacking + reason != self._told:
             fix = how_to_give(member)
             log.warning(

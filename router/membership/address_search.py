@@ -194,7 +194,7 @@ class AddressSearch:
         return Found(scheduler, admin, web)
 
     async def _from_candidates(self) -> Found:
-        """A node's settings hold for the standbys if they hold for the active RM. A default must hold for each."""
+        """A node's settings hold for the standbys if they hold for the active RM. Other ports' defaults must hold for each."""
         node, defaults = self._node, self._defaults({})
 
         async def confirmed(
@@ -207,7 +207,9 @@ class AddressSearch:
                     return guess
             return ()
 
-        scheduler = await confirmed(check_scheduler_port, node.scheduler) or await self._other_scheduler(defaults)
+        scheduler = await self._confirmed_scheduler(
+            node.scheduler, self._member.facts.scheduler_addresses, defaults.scheduler
+        )
         admin = await confirmed(self._check_admin_port, node.admin, defaults.admin)
         web = await confirmed(self._check_web_port, node.web, self._defaults(_HTTPS).web, defaults.web)
         # An RM may write its own host in many ways, so only another port shows that the proxy is another server.
@@ -216,13 +218,11 @@ class AddressSearch:
         proxy = next((str(each) for each in proxies if web_ports and each.port not in web_ports), "")
         return Found(scheduler, admin, web, proxy)
 
-    async def _other_scheduler(self, defaults: Found) -> tuple[str, ...]:
-        """A standby does not listen on its scheduler port, so its place stays empty until it has been active."""
-        known = list(self._member.facts.scheduler_addresses or [""] * len(self._clients))
-        for candidate in dict.fromkeys([known[self._active], *defaults.scheduler[self._active : self._active + 1]]):
-            if candidate and await self._all_pass(check_scheduler_port, [candidate]):
-                known[self._active] = candidate
-                return tuple(known)
+    async def _confirmed_scheduler(self, *candidates: tuple[str, ...]) -> tuple[str, ...]:
+        """A standby does not listen on its scheduler port, so the active RM answers for the whole set."""
+        for addresses in dict.fromkeys(candidates):
+            if await self._all_pass(check_scheduler_port, addresses[self._active : self._active + 1]):
+                return addresses
         return ()
 
     async def _all_pass(self, check: Callable[[str], Awaitable[None]], addresses: Sequence[str]) -> bool:

@@ -4,7 +4,6 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import replace
 
 from localhadoop.network import AddressPool
 from router.admin.doctor import Setup
@@ -15,7 +14,6 @@ from router.runtime import wiring
 from router.upstream.http_client import NoTls
 from statestore.records import SubClusterInfo
 from tests.rig import until
-from tests.routing.test_scheduler_relay import Scheduler, echoes, master_of
 
 RM = "yarn.resourcemanager"
 OTHER_MACHINE = "127.0.0.77"
@@ -117,15 +115,6 @@ async def test_addresses_follow_the_order_of_the_client_addresses(empty_rig):
         assert member.scheduler_addresses == tuple(str(rm.address) for rm in order)
         assert member.admin_addresses == tuple(str(rm.admin_address) for rm in order)
         assert member.web_addresses == tuple(f"http://{rm.web_address}" for rm in order)
-
-
-async def test_the_relay_passes_over_a_scheduler_address_that_is_not_known_yet(rig):
-    scheduler, application_id = await Scheduler(rig).start(), await rig.client.submit()
-    east = rig.federation.by_id["east"]
-    await until(lambda: east.facts.addresses_for)
-    east.note_facts(replace(east.facts, scheduler_addresses=("", str(scheduler.address))))
-    async with master_of(application_id, rig.server) as (*connection, _):
-        assert await echoes(*connection)
 
 
 async def test_addresses_are_learned_when_the_first_node_joins(empty_rig):

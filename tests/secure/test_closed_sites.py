@@ -38,7 +38,7 @@ async def test_an_ha_set_with_https_is_learned_in_the_routers_order_when_its_fir
     await until(lambda: learned(member) == [each[::-1] for each in real_addresses(east)], PATIENCE)
 
 
-async def test_a_standbys_default_scheduler_port_is_kept_only_once_it_has_answered(empty_rig, tmp_path, monkeypatch):
+async def test_an_ha_sets_default_ports_are_learned_without_a_sign_in(empty_rig, tmp_path, monkeypatch):
     kdc = empty_rig.enter_context(Kdc(tmp_path / "kdc"))
     monkeypatch.setenv("KRB5_CONFIG", str(kdc.config_file))
     monkeypatch.setattr(http_client, "_is_private", lambda url: url.scheme == "https")
@@ -49,13 +49,10 @@ async def test_a_standbys_default_scheduler_port_is_kept_only_once_it_has_answer
     names = {"principal": f"router/localhost@{kdc.realm}", "rm_principal": f"rm/localhost@{kdc.realm}"}
     await empty_rig.start_router(auth="kerberos", keytab=kdc.keytab("router/localhost", "HTTP/localhost"), **names)
     member, active = empty_rig.federation.by_id["east"], await asyncio.to_thread(east.active_rm)
-    schedulers, *others = real_addresses(east)
-    so_far = [each if each == active.scheduler_address else "" for each in schedulers]
-    await until(lambda: learned(member) == [so_far, *others], PATIENCE)
-    said = await empty_rig.command("doctor", "--canary", "east")
-    assert "A standby's scheduler address is not known yet" in said
-    assert "plain_http_to_members is off" in said
+    await until(lambda: learned(member) == real_addresses(east), PATIENCE)
+    assert "plain_http_to_members is off" in await empty_rig.command("doctor", "--canary", "east")
     active.send_signal(signal.SIGKILL)
+    await until(lambda: member.active.address != active.client_address, PATIENCE)
     await until(lambda: learned(member) == real_addresses(east), PATIENCE)
     assert f"{names['principal']} for HTTP/" not in kdc.log_file.read_text()
 

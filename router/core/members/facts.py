@@ -23,7 +23,7 @@ class Facts(Struct, frozen=True, dict=True):
     resource_types: bytes = b""
     # Until a node has registered, an RM knows neither its largest container nor how nodes reach it.
     learned_with_nodes: bool = False
-    # One of each per RM, in the order of `addresses_for`. A standby's scheduler address may be "", for not known yet.
+    # One of each per RM, in the order of `addresses_for`.
     scheduler_addresses: tuple[str, ...] = ()
     admin_addresses: tuple[str, ...] = ()
     web_addresses: tuple[str, ...] = ()
