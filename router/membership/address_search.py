@@ -194,7 +194,7 @@ class AddressSearch:
         return Found(scheduler, admin, web)
 
     async def _from_candidates(self) -> Found:
-        """A node's settings hold for the standbys if they hold for the active RM. Other ports' defaults must hold for each."""
+        """A node's settings hold for the standbys if they hold for the active RM. A default must answer, if it can."""
         node, defaults = self._node, self._defaults({})
 
         async def confirmed(
