@@ -1,0 +1,186 @@
+"""Jobs, their logs and their pages through the router, on a site whose hosts differ, with one client directory."""
+
+import json
+import re
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+from localrouter.child_process import RouterProcess
+from localrouter.driver import Driver
+from router.client import launch
+from router.frontends.console.application_page import console_page
+from tests.real.helpers import reports_by_member, wait_for
+from tests.real.site import PATIENCE, USERS, client_conf, held, spark_on_site
+from yarnproto import pb
+
+pytestmark = pytest.mark.real
+
+TEXT = "to be or not to be"
+COUNTS = ["be", "2", "not", "1", "or", "1", "to", "2"]
+SPARK_WORD_COUNT = """
+import os, sys, time
+from pyspark import SparkContext
+
+directory, gate = sys.argv[1:]
+with SparkContext(appName="words") as spark:
+    words = spark.textFile(f"{directory}/input", 1).flatMap(str.split).countByValue()
+    spark.parallelize([f"{word} {words[word]}" for word in sorted(words)], 1).saveAsTextFile(f"{directory}/output")
+    open(gate, "w").close()
+    while os.path.exists(gate):
+        time.sleep(0.1)
+"""
+
+
+def input_of(site, user, tmp_path):
+    """A new directory on HDFS that has a file named input."""
+    directory = f"/user/{user}/{tmp_path.name}"
+    site.hadoop.hdfs.write(f"{directory}/input", TEXT, user=user)
+    return directory
+
+
+def held_word_count(site, user, directory, gate, conf):
+    # The reducer's JVM creates that file, and runs nothing while it exists.
+    pause = (
+        f"-Dmapreduce.reduce.java.opts=-XX:+UnlockDiagnosticVMOptions -XX:+PauseAtStartup -XX:PauseAtStartupFile={gate}"
+    )
+    files = (f"{directory}/input", f"{directory}/output")
+    command = site.hadoop.yarn_command("wordcount", pause, *files, user=user, conf_dir=conf)
+    return held(command.argv, command.env, gate)
+
+
+def page(url):
+    """Where the redirects ended, and the body."""
+    with urllib.request.urlopen(url, timeout=PATIENCE) as reply:
+        return reply.url, reply.read().decode()
+
+
+def relayed(site, home):
+    _, metrics = page(f"http://{site.router.addresses['http']}/metrics")
+    found = re.search(rf'^yarn_router_relay_connections{{sub_cluster="{home}"}} (\S+)', metrics, re.MULTILINE)
+    return float(found[1]) if found else 0
+
+
+async def by_both_proxies(site, application_id, user, path=""):
+    """The page below the report's tracking URL, and below the router's /proxy."""
+    with Driver(site.router.rpc, user) as driver:
+        tracking_url = (await driver.report(application_id)).trackingUrl
+    at_router = f"http://{site.router.addresses['http']}/proxy/{application_id}/{path}?user.name={user}"
+    return page(tracking_url + path), page(at_router)
+
+
+async def assert_master_answers(site, application_id, user):
+    for _, body in await by_both_proxies(site, application_id, user, "ws/v1/mapreduce/info"):
+        assert json.loads(body)["info"]["appId"] == application_id
+
+
+async def assert_succeeded_on(site, home, application_id):
+    report = (await reports_by_member(site.hadoop))[home][application_id]
+    assert (report.user, report.final_application_status) == (USERS[home], pb.APP_SUCCEEDED)
+
+
+def aggregated_logs(site, home, application_id):
+    """Waits until the node has moved them to HDFS."""
+    wait_for(lambda: not (site.hadoop[home].node_manager.container_logs / application_id).exists(), PATIENCE)
+    logs = site.run("logs", "-applicationId", application_id, user=USERS[home]).stdout
+    assert set(re.findall(r"^LogAggregationType: (\w+)", logs, re.MULTILINE)) == {"AGGREGATED"}
+    return logs
+
+
+def assert_each_process_keeps_to_its_host(hadoop):
+    daemons = [hadoop.hdfs.name_node, hadoop.hdfs.data_node, hadoop.history_server]
+    daemons += [daemon for each in hadoop.sub_clusters for daemon in (*each.rms, each.node_manager)]
+    assert len({"127.0.0.1", *(daemon.host for daemon in daemons)}) == 1 + len(daemons)
+    sockets = psutil.net_connections("tcp")
+    for daemon in daemons:
+        pids = {daemon.pid, *(child.pid for child in psutil.Process(daemon.pid).children(recursive=True))}
+        # A DataNode also calls a web server inside itself, at "localhost".
+        inner = {"127.0.0.1"} if daemon is hadoop.hdfs.data_node else set()
+        assert {each.laddr.ip for each in sockets if each.pid in pids} - inner == {daemon.host}
+
+
+@pytest.mark.parametrize("home", ["west", pytest.param("east", marks=pytest.mark.full)])
+async def test_mapreduce_with_its_logs_and_pages(site, tmp_path, home):
+    user = USERS[home]
+    directory = input_of(site, user, tmp_path)
+    with held_word_count(site, user, directory, tmp_path / "gate", site.conf) as application_id:
+        job_id = application_id.replace("application", "job")
+        assert_each_process_keeps_to_its_host(site.hadoop)
+        assert relayed(site, home) == 0
+        assert "Job state: RUNNING" in site.run("mapred", "job", "-status", job_id, user=user).stdout
+        logs = site.run("logs", "-applicationId", application_id, "-log_files", "syslog", user=user).stdout
+        assert "Created MRAppMaster for application" in logs
+        await assert_master_answers(site, application_id, user)
+
+    assert site.run("hdfs", "dfs", "-cat", f"{directory}/output/part-*", user=user).stdout.split() == COUNTS
+    assert "Final Stats" in aggregated_logs(site, home, application_id)
+    await assert_succeeded_on(site, home, application_id)
+    history = f"http://{site.hadoop.history_server.web_address}/jobhistory/job/{job_id}"
+    status = site.run("mapred", "job", "-status", job_id, user=user).stdout
+    assert "Job state: SUCCEEDED" in status
+    assert history in status
+    for url, body in await by_both_proxies(site, application_id, user):
+        assert url.startswith(history)
+        assert "word count" in body
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["cluster", "client"])
+@pytest.mark.parametrize("home", USERS)
+async def test_spark_with_its_logs_and_pages(site, tmp_path, home, mode):
+    user, gate = USERS[home], tmp_path / "gate"
+    directory = input_of(site, user, tmp_path)
+    (tmp_path / "job.py").write_text(SPARK_WORD_COUNT)
+    environment = spark_on_site(tmp_path, site.conf, {"spark.ui.enabled": "true", "spark.ui.port": 0})
+    argv = ["spark-submit", "--master=yarn", f"--deploy-mode={mode}", "--verbose", tmp_path / "job.py", directory, gate]
+    with held(argv, environment | {"HADOOP_USER_NAME": user}, gate) as application_id:
+        assert relayed(site, home) == 0
+        assert "Finished task" in site.run("logs", "-applicationId", application_id, user=user).stdout
+        for _, body in await by_both_proxies(site, application_id, user, "api/v1/applications"):
+            assert [each["id"] for each in json.loads(body)] == [application_id]
+
+    assert site.hadoop.hdfs.read(f"{directory}/output/part-00000", user=user).split() == COUNTS
+    assert "Finished task" in aggregated_logs(site, home, application_id)
+    await assert_succeeded_on(site, home, application_id)
+    # The site has no history server for Spark, so the RM's and the router's own pages are all that is left.
+    (_, at_rm), (at_router, _) = await by_both_proxies(site, application_id, user)
+    assert "SUCCEEDED" in at_rm
+    assert at_router.endswith(console_page(application_id))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("home", USERS)
+async def test_with_a_plain_file_the_master_goes_through_the_relay(site, tmp_path, home):
+    user = USERS[home]
+    directory = input_of(site, user, tmp_path)
+    conf = client_conf(site.own_conf, tmp_path / "conf", *site.router.client_config_arguments, "--plain")
+    with held_word_count(site, user, directory, tmp_path / "gate", conf) as application_id:
+        assert relayed(site, home) == 1
+        await assert_master_answers(site, application_id, user)
+
+    assert site.hadoop.hdfs.read(f"{directory}/output/part-r-00000", user=user).split() == COUNTS
+    assert "Final Stats" in aggregated_logs(site, home, application_id)
+    await assert_succeeded_on(site, home, application_id)
+
+
+@pytest.mark.full
+async def test_a_launcher_on_a_home_without_ha_fails_over_between_routers(site, tmp_path):
+    directory = input_of(site, USERS["west"], tmp_path)
+    dead = RouterProcess(tmp_path / "dead")  # It holds its ports, and never starts.
+    conf = client_conf(site.own_conf, tmp_path / "conf", dead.rpc, *site.router.client_config_arguments)
+    child = site.hadoop.yarn_command("wordcount", f"{directory}/input", f"{directory}/output", conf_dir=conf)
+    # The child is another user's job, so it must not carry the launcher's tokens.
+    as_other_user = ("env", "-u", "HADOOP_TOKEN_FILE_LOCATION", f"HADOOP_USER_NAME={USERS['west']}")
+    source = Path(__file__).parents[1] / "java/Launcher.java"
+    launcher = site.hadoop.java_command(source, *as_other_user, *child.argv, conf_dir=conf)
+    with Driver(site.router.rpc, USERS["east"]) as driver:
+        launcher_id = await driver.submit(launch(launcher.argv, name="launcher", memory_mb=1024))
+
+    wait_for((site.hadoop["east"].node_manager.container_logs / launcher_id).exists, PATIENCE)
+    logs = aggregated_logs(site, "east", launcher_id)
+    assert "Failing over to router2" in logs
+    await assert_succeeded_on(site, "east", launcher_id)
+    await assert_succeeded_on(site, "west", re.search(r"Submitted application (\S+)", logs)[1])
+    assert site.hadoop.hdfs.read(f"{directory}/output/part-r-00000").split() == COUNTS
