@@ -226,6 +226,13 @@ async def test_the_rms_own_proxy_gets_through_to_a_master_that_knows_only_router
     assert saw["headers"]["Cookie"] == "proxy-user=bob"
 
 
+async def test_a_filters_redirect_already_has_the_tracking_urls_path(site):
+    application_id = await site.application(f"{(await site.server()).url}/ui/")
+    for asked, reached in [("/ui/a", "/ui/a"), ("/ui", "/ui/"), ("/uint", "/ui/uint")]:
+        assert (await seen(site, f"/proxy/redirect/{application_id}{asked}"))["path"] == reached
+    assert (await seen(site, f"/proxy/{application_id}/ui/a"))["path"] == "/ui/ui/a"
+
+
 @pytest.mark.parametrize(
     ("named", "container_on", "dialled"),
     [

@@ -79,7 +79,7 @@ class _WebProxy:
     def _caller(self, request: web.Request) -> Caller:
         """An RM's proxy that a master has sent here names its user as it does for a master."""
         caller, named = request[CALLER], unquote_plus(request.cookies.get("proxy-user", ""))
-        is_sent_here = request.path.startswith("/proxy/redirect/") and caller.user == ANONYMOUS
+        is_sent_here = _is_from_filter(request) and caller.user == ANONYMOUS
         # Without Kerberos a name is only ever a claim. With it, this one proves nothing.
         if is_sent_here and named and request.method != "PUT" and self._federation.access.auth != "kerberos":
             return caller._replace(user=named)
@@ -146,6 +146,9 @@ class _WebProxy:
         master = await self._masters.find(call)
         if isinstance(master, URL):
             return str(urls.below(master, rest))
+        if _is_from_filter(request):
+            # A filter names its whole path, which begins with the tracking URL's. Tez's is /ui.
+            rest = urls.without_base(master.tracking_url, rest)
         wanted = PageRequest(request.method, call.caller, _only(_REQUEST_HEADERS, request.headers), request.get(BODY))
         # On the home's origin a page needs no sandbox, so its scripts work.
         if _is_navigation(request) and await self._masters.is_open_to_home(master, wanted):
@@ -177,8 +180,7 @@ def _location(master: Master, page: Page) -> str | None:
     if (target := page.location) is None:
         return None
     if is_own_page(master, target):
-        path = target.raw_path_qs.removeprefix(master.tracking_url.raw_path.rstrip("/"))
-        return f"/proxy/{master.application_id}/{path.removeprefix('/')}"
+        return f"/proxy/{master.application_id}{urls.without_base(master.tracking_url, target).raw_path_qs}"
     is_for_proxy = target.raw_path.startswith(f"/proxy/{master.application_id}")
     return target.raw_path_qs if is_for_proxy else str(target)
 
@@ -192,6 +194,10 @@ def _is_navigation(request: web.Request) -> bool:
     headers = request.headers
     is_browser = headers.get("Sec-Fetch-Mode") == "navigate" or "Upgrade-Insecure-Requests" in headers
     return request.method == "GET" and is_browser and "X-Forwarded-Context" not in headers
+
+
+def _is_from_filter(request: web.Request) -> bool:
+    return request.path.startswith("/proxy/redirect/")
 
 
 def _is_filter_probe(request: web.Request, application_id: str) -> bool:

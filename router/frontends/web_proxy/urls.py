@@ -55,5 +55,13 @@ def below(base: URL, rest: URL) -> URL:
     )
 
 
+def without_base(base: URL, whole: URL) -> URL:
+    """What `below` needs to give the path of `whole`, if that is below the base's."""
+    path = whole.raw_path
+    if f"{path}/".startswith((prefix := base.raw_path.rstrip("/")) + "/"):
+        path = path.removeprefix(prefix) or "/"
+    return URL.build(path=path, query_string=whole.raw_query_string, encoded=True)
+
+
 def same_server(one: URL, other: URL) -> bool:
     return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
