@@ -47,6 +47,8 @@ class Tez:
         return {
             "tez.lib.uris": self.libraries.as_uri(),
             "tez.use.cluster.hadoop-libs": True,
+            # The default has the account of whoever reads it, and here all masters run as one account.
+            "tez.staging-dir": "/user/${user.name}/.staging",
             # Tez's own options choose a garbage collector, and a JVM refuses to start with a second one.
             "tez.am.launch.cmd-opts": "-Xmx384m",
             "tez.task.launch.cmd-opts": "-Xmx192m",

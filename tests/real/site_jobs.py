@@ -4,6 +4,7 @@ import re
 import urllib.request
 from urllib.parse import urlencode
 
+from localrouter.driver import Driver
 from router.client import YarnClient
 from tests.real.helpers import reports_by_member
 from tests.real.site import PATIENCE, USERS
@@ -29,6 +30,14 @@ def page(url):
 def through_router(site, application_id, user, path="", **query):
     parameters = urlencode({"user.name": user, **query})
     return page(f"http://{site.router.addresses['http']}/proxy/{application_id}/{path}?{parameters}")
+
+
+async def by_both_proxies(site, application_id, user, path="", **query):
+    """The page below the report's tracking URL, and below the router's /proxy."""
+    with Driver(site.router.rpc, user) as driver:
+        tracking_url = (await driver.report(application_id)).trackingUrl
+    at_rm = tracking_url + path + (f"?{urlencode(query)}" if query else "")
+    return page(at_rm), through_router(site, application_id, user, path, **query)
 
 
 def relayed(site, home):

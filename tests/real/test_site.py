@@ -2,7 +2,6 @@
 
 import json
 import re
-import urllib.request
 from pathlib import Path
 
 import psutil
@@ -12,14 +11,12 @@ from localrouter.child_process import RouterProcess
 from localrouter.driver import Driver
 from router.client import launch
 from router.frontends.console.application_page import console_page
-from tests.real.helpers import reports_by_member, wait_for
+from tests.real.helpers import wait_for
 from tests.real.site import PATIENCE, USERS, client_conf, held, spark_on_site
-from yarnproto import pb
+from tests.real.site_jobs import COUNTS, assert_succeeded_on, by_both_proxies, input_of, relayed
 
 pytestmark = pytest.mark.real
 
-TEXT = "to be or not to be"
-COUNTS = ["be", "2", "not", "1", "or", "1", "to", "2"]
 SPARK_WORD_COUNT = """
 import os, sys, time
 from pyspark import SparkContext
@@ -34,13 +31,6 @@ with SparkContext(appName="words") as spark:
 """
 
 
-def input_of(site, user, tmp_path):
-    """A new directory on HDFS that has a file named input."""
-    directory = f"/user/{user}/{tmp_path.name}"
-    site.hadoop.hdfs.write(f"{directory}/input", TEXT, user=user)
-    return directory
-
-
 def held_word_count(site, user, directory, gate, conf):
     # The reducer's JVM creates that file, and runs nothing while it exists.
     pause = (
@@ -51,34 +41,9 @@ def held_word_count(site, user, directory, gate, conf):
     return held(command.argv, command.env, gate)
 
 
-def page(url):
-    """Where the redirects ended, and the body."""
-    with urllib.request.urlopen(url, timeout=PATIENCE) as reply:
-        return reply.url, reply.read().decode()
-
-
-def relayed(site, home):
-    _, metrics = page(f"http://{site.router.addresses['http']}/metrics")
-    found = re.search(rf'^yarn_router_relay_connections{{sub_cluster="{home}"}} (\S+)', metrics, re.MULTILINE)
-    return float(found[1]) if found else 0
-
-
-async def by_both_proxies(site, application_id, user, path=""):
-    """The page below the report's tracking URL, and below the router's /proxy."""
-    with Driver(site.router.rpc, user) as driver:
-        tracking_url = (await driver.report(application_id)).trackingUrl
-    at_router = f"http://{site.router.addresses['http']}/proxy/{application_id}/{path}?user.name={user}"
-    return page(tracking_url + path), page(at_router)
-
-
 async def assert_master_answers(site, application_id, user):
     for _, body in await by_both_proxies(site, application_id, user, "ws/v1/mapreduce/info"):
         assert json.loads(body)["info"]["appId"] == application_id
-
-
-async def assert_succeeded_on(site, home, application_id):
-    report = (await reports_by_member(site.hadoop))[home][application_id]
-    assert (report.user, report.final_application_status) == (USERS[home], pb.APP_SUCCEEDED)
 
 
 def aggregated_logs(site, home, application_id):

@@ -13,7 +13,14 @@ from localrouter.driver import Driver
 from router.client import launch
 from tests.real.helpers import succeeded
 from tests.real.site import USERS, client_conf, held
-from tests.real.site_jobs import COUNTS, assert_succeeded_on, final_report, input_of, relayed, through_router
+from tests.real.site_jobs import (
+    COUNTS,
+    assert_succeeded_on,
+    by_both_proxies,
+    final_report,
+    input_of,
+    relayed,
+)
 from yarnproto import pb
 
 pytestmark = pytest.mark.real
@@ -90,8 +97,8 @@ async def test_a_dag(site, conf, tmp_path, home):
     directory = input_of(site, USERS[home], tmp_path)
     with held_word_count(conf, home, directory, tmp_path / "gate") as application_id:
         assert relayed(site, home) == 1
-        _, body = through_router(site, application_id, USERS[home], "ws/v2/tez/dagInfo", dagID=1)
-        assert json.loads(body)["dag"]["status"] == "RUNNING"
+        for _, body in await by_both_proxies(site, application_id, USERS[home], "ws/v2/tez/dagInfo", dagID=1):
+            assert json.loads(body)["dag"]["status"] == "RUNNING"
     assert counts(site, directory) == COUNTS
     await assert_succeeded_at_first_attempt(site, home, application_id)
 
