@@ -74,7 +74,8 @@ class Settings(BaseSettings):
     grpc_mutual: Annotated[_Address | None, NoDecode] = None
     admin_rpc: _Address = Address("127.0.0.1", 8052)
     http: _Address = Address("127.0.0.1", 8089)
-    scheduler: _Address = Address("127.0.0.1", 8053)
+    # Start-up makes it None if this default is taken.
+    scheduler: Annotated[_Address | None, NoDecode] = Address("127.0.0.1", 8053)
     host_names: Annotated[list[Annotated[str, AfterValidator(_host_name)]], NoDecode, BeforeValidator(_words)] = []
     auth: Annotated[Literal["simple", "kerberos"] | None, BeforeValidator(_lower)] = None
     administrators: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []

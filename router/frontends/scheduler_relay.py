@@ -160,6 +160,8 @@ class SchedulerRelay:
                     return splice, position
                 except OSError as error:
                     problem = f"{address}: {error.strerror or 'no answer'}"
+                except UnicodeError:
+                    problem = f"{address}: that is no host name"
             await asyncio.sleep(_REDIAL_SECONDS)
         raise _CannotRelay("no_rm", f"sub-cluster {member.id} cannot be reached ({problem})")
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from router.core.calls import NotSent, ToldToWait, Unavailable
+from router.core.calls import NoReply, NotSent, ToldToWait, Unavailable
 from router.core.federation import Federation
 from router.core.homes.summaries import text
 from router.core.members.endpoints import ask_once
@@ -221,9 +221,17 @@ class AddressSearch:
     async def _confirmed_scheduler(self, *candidates: tuple[str, ...]) -> tuple[str, ...]:
         """A standby does not listen on its scheduler port, so the active RM answers for the whole set."""
         for addresses in dict.fromkeys(candidates):
-            if await self._all_pass(check_scheduler_port, addresses[self._active : self._active + 1]):
+            if await self._all_pass(self._check_scheduler_port, addresses[self._active : self._active + 1]):
                 return addresses
         return ()
+
+    async def _check_scheduler_port(self, address: str) -> None:
+        """An RM that is too busy to answer keeps the address that is known. Without it, it would lose its masters."""
+        try:
+            await check_scheduler_port(address)
+        except NoReply:
+            if address not in self._member.facts.scheduler_addresses:
+                raise
 
     async def _all_pass(self, check: Callable[[str], Awaitable[None]], addresses: Sequence[str]) -> bool:
         try:
@@ -249,10 +257,13 @@ class AddressSearch:
 
     async def _in_our_order(self, named: RmAddresses, source: str) -> RmAddresses | None:
         """RMs for which the member has no client address come last."""
+        if len(named.client) > MAX_RMS:
+            self._note(f"{source} names more than {MAX_RMS} RMs")
+            return None
         order = []
         for client in self._clients:
             matches = [index for index, each in enumerate(named.client) if await self._is_same(each, str(client))]
-            if len(matches) != 1 or len(named.client) > MAX_RMS:
+            if len(matches) != 1:
                 self._note(f"{source} names the RMs {', '.join(named.client)}, but the router dials {client}")
                 return None
             order += matches

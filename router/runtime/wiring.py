@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -49,7 +49,7 @@ class Running:
     grpc: Address
     admin_rpc: Address
     http: Address
-    scheduler: Address
+    scheduler: Address | None
 
 
 @contextmanager
@@ -59,7 +59,16 @@ def with_ports(settings: Settings) -> Iterator[Settings]:
         ports = {name: stack.enter_context(reserved(at, PORT_NAMES[name])) for name, at in _required(settings).items()}
         if len(set(ports.values())) < len(ports):
             raise UserError(f"each of {', '.join(ports)} needs a port of its own")
-        yield settings.model_copy(update=ports)
+        # Only now can this be seen: a worker would share the port with another router's workers as with its own.
+        is_relay_off = "scheduler" not in ports and not _is_free(settings.scheduler, ports.values())
+        yield settings.model_copy(update=ports | ({"scheduler": None} if is_relay_off else {}))
+
+
+def _is_free(address: Address | None, own: Iterable[Address]) -> bool:
+    if address is not None and all(each.port != address.port for each in own):
+        with suppress(UserError), reserved(address, LISTENERS["scheduler"]):
+            return True
+    return False
 
 
 def _required(settings: Settings) -> dict[str, Address]:
@@ -69,12 +78,12 @@ def _required(settings: Settings) -> dict[str, Address]:
 
 
 def _relay_socket(settings: Settings, shares_ports: bool) -> socket.socket | None:
-    required = _required(settings)
-    if "scheduler" in required:
-        return bind(settings.scheduler, LISTENERS["scheduler"], shares_ports)
-    if all(address.port != settings.scheduler.port for address in required.values()):
-        with suppress(UserError):
+    try:
+        if settings.scheduler is not None:
             return bind(settings.scheduler, LISTENERS["scheduler"], shares_ports)
+    except UserError:
+        if "scheduler" in _required(settings):
+            raise
     log.warning("the scheduler relay is off, because its default port is taken: set `scheduler`")
     return None
 

@@ -1,6 +1,7 @@
 """HTTP to members' daemons."""
 
 import ssl
+from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,8 +22,13 @@ if TYPE_CHECKING:
 _QUICK = aiohttp.ClientTimeout(3)
 _SESSION_SECONDS = 300
 _COOKIE = "hadoop.auth"
+# Any node may answer the router's own questions. The longest answer is a daemon's settings.
+_MOST_OWN_BYTES = 8 << 20
+
+STANDBY_WORDS = (b"This is standby", b"Can not find any active")
 
 Query = list[tuple[str, str]]
+_Read = Callable[[aiohttp.ClientResponse], Awaitable[bytes]]
 
 
 class NoTls(NotSent):
@@ -40,7 +46,7 @@ class Reply(NamedTuple):
     @property
     def is_standby(self) -> bool:
         """A standby redirects, or says so in plain text if no RM is active."""
-        return 300 <= self.head.status < 400 or self.body.startswith((b"This is standby", b"Can not find any active"))
+        return 300 <= self.head.status < 400 or self.body.startswith(STANDBY_WORDS)
 
     @property
     def wants_kerberos(self) -> bool:
@@ -167,17 +173,18 @@ class HttpClient:
 
     async def _get(self, url: str, query: Query, headers: dict[str, str]) -> Reply:
         try:
-            return await self._fetch(
-                "GET", url, query, headers={"Accept": "application/json", **headers}, timeout=_QUICK
-            )
+            headers = {"Accept": "application/json", **headers}
+            return await self._fetch("GET", url, query, _short_body, headers=headers, timeout=_QUICK)
         except NoReply as error:
             raise NotSent(str(error)) from None  # Nothing of the caller's has gone out.
 
-    async def _fetch(self, verb: str, url: str, query: Query, **options: Any) -> Reply:
+    async def _fetch(
+        self, verb: str, url: str, query: Query, read: _Read = aiohttp.ClientResponse.read, **options: Any
+    ) -> Reply:
         try:
             target = URL(url, encoded=True).with_query(query)
             async with self._http.request(verb, target, allow_redirects=False, **options) as response:
-                return Reply(response, await response.read())
+                return Reply(response, await read(response))
         except aiohttp.ClientConnectorCertificateError as error:
             reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
             raise NotSent(f"{url} has a certificate that tls_trusted_ca does not vouch for ({reason})") from None
@@ -187,6 +194,15 @@ class HttpClient:
             raise NotSent(f"{url}: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise NoReply(f"{url}: {str(error) or 'no reply in time'}") from None
+
+
+async def _short_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for piece in response.content.iter_any():
+        body += piece
+        if len(body) > _MOST_OWN_BYTES:
+            raise aiohttp.ClientPayloadError(f"its answer has more than {_MOST_OWN_BYTES >> 20} MiB")
+    return bytes(body)
 
 
 def _is_private(url: URL) -> bool:

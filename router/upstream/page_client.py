@@ -10,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from router.core.calls import Caller, NoReply, NotSent
-from router.upstream.http_client import HttpClient
+from router.upstream.http_client import STANDBY_WORDS, HttpClient
 from router.upstream.rpc import CONNECT_SECONDS
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ _PIECE_BYTES = 65536
 _OPENING_BYTES = 4096
 # The router's session at an RM may act for anyone, so a caller's query must not speak to the RM's sign-in filter.
 _SIGN_IN_PARAMETERS = ("user.name", "doas", "delegation")
-_STANDBY_WORDS = (b"This is standby", b"Can not find any active")
 
 
 class TooSlow(NoReply):
@@ -108,7 +107,7 @@ class PageClient(HttpClient):
                 break
             page.close()
             self._sessions.pop(base_url, None)
-        if page.opening.startswith(_STANDBY_WORDS):
+        if page.opening.startswith(STANDBY_WORDS):
             page.close()
             raise NotSent(f"{base_url} is a standby")
         return page

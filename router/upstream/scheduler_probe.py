@@ -4,7 +4,7 @@ import asyncio
 
 from google.protobuf.message import DecodeError
 
-from router.core.calls import NotSent
+from router.core.calls import NoReply, NotSent
 from router.security.sasl_transport import SaslTransport
 from yarnproto.addresses import Address
 from yarnproto.rpc import framing, sasl
@@ -16,7 +16,10 @@ _SECONDS = 3.0
 
 
 async def check_scheduler_port(address: str) -> None:
-    """Raises NotSent unless the port takes tokens and nothing else. Of an RM's ports, only the scheduler's does."""
+    """Raises NotSent unless the port takes tokens and nothing else, or NoReply if it is too slow to tell.
+
+    Of an RM's ports, only the scheduler's takes nothing but tokens.
+    """
     link = SaslTransport(ClientCodec("", b"").sasl, 0)
     try:
         async with asyncio.timeout(_SECONDS):
@@ -27,6 +30,8 @@ async def check_scheduler_port(address: str) -> None:
                 methods = {offer.method for offer in sasl.read_step(await link.read_frame()).auths}
             finally:
                 transport.abort()
+    except TimeoutError:
+        raise NoReply(f"{address}: no answer in time") from None
     except OSError as error:
         raise NotSent(f"{address}: {error.strerror or 'no answer'}") from None
     except (SaslError, FramingError, DecodeError, EOFError):

@@ -1,17 +1,23 @@
 """Which addresses the router believes, when the settings that it reads are odd or hostile."""
 
+import asyncio
+import socket
 from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from msgspec.structs import replace
 
 from localhadoop.network import AddressPool
 from router.admin.doctor import Setup
-from router.core.calls import NotSent
+from router.core.calls import NotSent, Unavailable
 from router.core.members.member import Member
 from router.membership.address_learning import AddressLearning
 from router.runtime import wiring
-from router.upstream.http_client import NoTls
+from router.upstream import scheduler_probe
+from router.upstream.http_client import HttpClient, NoTls
 from statestore.records import SubClusterInfo
 from tests.rig import until
 
@@ -47,7 +53,7 @@ async def site(rig):
         await AddressLearning(rig.federation, member, read).learn()
         return member.facts
 
-    return SimpleNamespace(learn=learn, asked=asked, scheduler=(str(rig.server.scheduler),))
+    return SimpleNamespace(member=member, learn=learn, asked=asked, scheduler=(str(rig.server.scheduler),))
 
 
 async def test_the_rms_own_settings_win_over_a_nodes(site):
@@ -90,6 +96,39 @@ async def test_a_nodes_scheduler_address_is_kept_only_while_a_scheduler_answers_
     assert (await site.learn()).scheduler_addresses == (address,)
     await rig.restart_router(admin_rpc=address)
     assert not (await site.learn()).scheduler_addresses
+
+
+async def test_an_rm_that_is_slow_does_not_lose_its_scheduler_address(site, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr(scheduler_probe, "_SECONDS", 0.05)
+        assert not (await site.learn(node={f"{RM}.scheduler.address": address})).scheduler_addresses
+        site.member.note_facts(replace(site.member.facts, scheduler_addresses=(address,)))
+        assert (await site.learn()).scheduler_addresses == (address,)
+
+
+async def test_a_node_that_names_too_many_rms_has_none_of_them_looked_up(rig, site, monkeypatch):
+    async def look_up(host, *_, **__):
+        looked_up.append(host)
+        return []
+
+    looked_up, rm_ids = [], [f"rm{number}" for number in range(6)]
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", look_up)
+    node = {f"{RM}.address.{each}": f"{each}.invalid:{rig.east.address.port}" for each in rm_ids}
+    facts = await site.learn(node=node | {f"{RM}.ha.enabled": "true", f"{RM}.ha.rm-ids": ",".join(rm_ids)})
+    assert not looked_up
+    assert "names more than 5 RMs" in facts.address_obstacles
+
+
+async def test_a_daemons_settings_have_a_bounded_size(rig):
+    async def huge(_):
+        return web.json_response({"properties": [{"key": "padding", "value": "x" * (9 << 20)}]})
+
+    client = HttpClient("router")
+    rig.push_async_callback(client.close)
+    async with RawTestServer(huge) as server:
+        with pytest.raises(Unavailable, match="more than 8 MiB"):
+            await client.configuration(f"http://{server.host}:{server.port}")
 
 
 async def test_another_daemon_on_the_rms_machine_does_not_speak_for_the_rm(rig, site):

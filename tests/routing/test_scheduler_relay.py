@@ -12,7 +12,7 @@ from router import settings
 from router.client import launch
 from router.core.limits import Limits
 from router.runtime.sockets import reserved
-from router.runtime.wiring import running
+from router.runtime.wiring import running, with_ports
 from statestore.backend import StoreUnavailable
 from tests.rig import FREE_PORTS, until
 from tests.routing.test_metrics import scrape
@@ -194,6 +194,13 @@ async def test_a_home_that_cannot_be_reached_is_named(rig, east):
         assert f"sub-cluster east cannot be reached ({east.address}" in answer.errorMsg
 
 
+async def test_a_host_name_that_cannot_be_encoded_is_named_too(rig, east):
+    application_id = await rig.client.submit()
+    await rig.admin("updateSubCluster", sub_cluster={"id": "east", "scheduler_addresses": ["rm..invalid:8030"]})
+    async with master_of(application_id, rig.server) as (_, _, answer):
+        assert "sub-cluster east cannot be reached (rm..invalid:8030" in answer.errorMsg
+
+
 async def test_connections_are_limited_and_strangers_do_not_stay(rig, east):
     application_id = await rig.client.submit()
     server = await rig.start_router(limits=Limits(connections_per_user=1, handshake_seconds=1))
@@ -239,6 +246,16 @@ async def test_a_router_starts_without_the_relay_if_its_default_port_is_taken(tm
         monkeypatch.setitem(loaded.__dict__, "scheduler", default)
         async with running(loaded) as server:
             assert "yarn_router_store_up 1.0" in await scrape(server.http)
+
+
+async def test_workers_do_not_share_the_default_port_with_another_routers_workers(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as other:
+        ports = {name: address for name, address in FREE_PORTS.items() if name != "scheduler"}
+        loaded = settings.load(state_dir=tmp_path, workers=2, **ports)
+        monkeypatch.setitem(loaded.__dict__, "scheduler", Address(*other.getsockname()))
+        with with_ports(loaded) as of_a_worker:
+            async with running(of_a_worker) as server:
+                assert server.scheduler is None
 
 
 async def test_a_job_that_needs_the_scheduler_address_goes_only_where_it_is_known(rig):

@@ -9,6 +9,7 @@ from yarl import URL
 from router.core.calls import Caller, Unavailable
 from router.core.dispatch import Dispatcher
 from router.core.homes.summaries import text
+from router.core.members.facts import nodes_in
 from router.core.members.member import Member
 from router.frontends.console.links import master_container
 from yarnproto import pb
@@ -59,8 +60,7 @@ class Nodes:
     async def _list(self, member: Member) -> frozenset[str] | None:
         with suppress(Unavailable, HadoopError):
             answer = await self._dispatcher.federation.ask(member, "getClusterNodes", _LIVE_NODES, _CALL_SECONDS)
-            nodes = map(pb.NodeReportProto.FromString, pb.EncodedList.FromString(answer).items)
-            return frozenset(text(node.nodeId.host).lower() for node in nodes)
+            return frozenset(text(node.nodeId.host).lower() for node in nodes_in(answer))
         return None
 
 
