@@ -40,6 +40,8 @@ _REDIAL_SECONDS = 0.25
 _SECONDS_BETWEEN_SEARCHES = 0.02
 # A master's call takes milliseconds. Its ping gets no answer, and must not keep the router from stopping.
 _GRACE_SECONDS = 2.0
+# The caller has proven nothing yet, so only the log has the reason.
+_TRY_LATER = HadoopError(errors.STANDBY, "Try again later: the router cannot reach this master's RM. Its log says why.")
 
 
 class SchedulerRelay:
@@ -84,7 +86,7 @@ class SchedulerRelay:
             reason, hangup = "not_a_master", error
         except _CannotRelay as error:
             # On this exception a master fails over to its next address, and goes on trying.
-            reason, hangup = error.reason, sasl_refusal(HadoopError(errors.STANDBY, f"Try again later: {error}."))
+            reason, hangup = error.reason, Hangup(str(error), sasl_refusal(_TRY_LATER).farewell)
         except EOFError:
             master.transport.abort()
             return
@@ -104,7 +106,9 @@ class SchedulerRelay:
         self._counters.relayed[member.id,] += 1
         member.watch_failover(leave_old_rm)
         try:
-            if await splice.start(opening, self._federation.options.limits.handshake_seconds):
+            is_admitted = await splice.start(opening, self._federation.options.limits.handshake_seconds)
+            # Otherwise a master could use up the connections of any application that it cared to name.
+            if is_admitted and (not splice.proof or _application_in(splice.proof) == application_id):
                 self.limiter.greet(master, application_id)
                 await splice.closed.wait()
             else:
@@ -197,10 +201,18 @@ async def _introduction(master: SaslTransport) -> tuple[bytes, str]:
     first = await master.read_frame()
     if sasl.read_step(first).state != Step.NEGOTIATE:
         raise SaslError("NEGOTIATE was expected")
-    by_token = digest.DigestServer(list(Protection), secrets.token_bytes(30))
-    master.send_step(Step(state=Step.NEGOTIATE, auths=[by_token.offer()]))
-    identifier = by_token.identifier_in((await master.expect(Step.INITIATE)).token)
-    application = pb.AMRMTokenIdentifierProto.FromString(identifier).appAttemptId.application_id
-    if application.id <= 0 or application.cluster_timestamp < 0:
+    offer = digest.DigestServer(list(Protection), secrets.token_bytes(30)).offer()
+    master.send_step(Step(state=Step.NEGOTIATE, auths=[offer]))
+    if not (application_id := _application_in((await master.expect(Step.INITIATE)).token)):
         raise SaslError("the token is no AMRM token")
-    return preamble + framing.pack_length(len(first)) + first, ids.application_text(application)
+    return preamble + framing.pack_length(len(first)) + first, application_id
+
+
+def _application_in(response: bytes) -> str:
+    """Empty unless this digest response is that of an AMRM token."""
+    with suppress(SaslError, DecodeError):
+        identifier = digest.DigestServer((), b"").identifier_in(response)
+        application = pb.AMRMTokenIdentifierProto.FromString(identifier).appAttemptId.application_id
+        if application.id > 0 and application.cluster_timestamp >= 0:
+            return ids.application_text(application)
+    return ""

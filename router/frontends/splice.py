@@ -24,6 +24,9 @@ class Splice(asyncio.Protocol):
         self._handshake: FrameReader | None = FrameReader(MAX_WRAPPED_BYTES)
         self._handshake_ended = asyncio.Event()
         self._master_spoke_last = False
+        self._masters_steps: FrameReader | None = None
+        # The master's first step of substance, which is what the RM judges.
+        self.proof = b""
         self.closed = asyncio.Event()
 
     async def start(self, opening: bytes, seconds: float) -> bool:
@@ -31,6 +34,7 @@ class Splice(asyncio.Protocol):
         self._master.set_protocol(_MasterEnd(self))
         self._master.resume_reading()
         self.to_rm(opening)
+        self._masters_steps = FrameReader(MAX_WRAPPED_BYTES)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._handshake_ended.wait()
@@ -43,6 +47,15 @@ class Splice(asyncio.Protocol):
         self._master_spoke_last = True
         if not self._rm.is_closing():
             self._rm.write(data)
+        if self._masters_steps is not None:
+            self._note_proof(self._masters_steps, data)
+
+    def _note_proof(self, steps: FrameReader, data: bytes) -> None:
+        try:
+            if frames := steps.feed(data):
+                self.proof, self._masters_steps = sasl.read_step(frames[0]).token, None
+        except (SaslError, FramingError):
+            self.close()
 
     def data_received(self, data: bytes) -> None:
         self._master_spoke_last = False
@@ -52,7 +65,7 @@ class Splice(asyncio.Protocol):
             # An RM that refuses the master says so in a frame that is no SASL step, and then hangs up.
             with suppress(SaslError, FramingError):
                 if any(sasl.read_step(frame).state == Step.SUCCESS for frame in self._handshake.feed(data)):
-                    self._handshake = None
+                    self._handshake = self._masters_steps = None
                     self._handshake_ended.set()
 
     def pause_writing(self) -> None:

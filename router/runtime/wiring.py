@@ -98,7 +98,8 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         tls, kerberos = credentials.server_tls(settings), await credentials.log_in(settings, stack)
         settings = settings.model_copy(update={"router_user": credentials.router_user(settings, kerberos)})
         own_hosts = await credentials.own_hosts(settings)
-        own_host = None if settings.http.is_wildcard else settings.http.host
+        # From loopback, no other machine can be reached.
+        own_host = None if settings.http.is_wildcard or settings.http.is_loopback else settings.http.host
         web = PageClient(
             settings.router_user, kerberos, credentials.client_tls(settings), settings.plain_http_to_members, own_host
         )

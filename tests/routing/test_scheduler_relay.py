@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
+from structlog.testing import capture_logs
 
 from router import settings
 from router.client import launch
@@ -62,6 +63,12 @@ async def give_schedulers(rig, name, *schedulers):
     await rig.admin("updateSubCluster", sub_cluster=changed)
 
 
+def initiation(application_id):
+    attempt = pb.ApplicationAttemptIdProto(application_id=ids.parse_application(application_id), attemptId=1)
+    name = base64.b64encode(pb.AMRMTokenIdentifierProto(appAttemptId=attempt, keyId=7).SerializeToString())
+    return sasl_frame(state=Step.INITIATE, token=b'charset=utf-8,username="%b",nc=00000001' % name)
+
+
 @asynccontextmanager
 async def master_of(application_id, server):
     """Gives the connection, and what came in answer to the master's name."""
@@ -70,9 +77,7 @@ async def master_of(application_id, server):
         writer.write(FIRST_WORDS)
         (offer,) = Step.FromString((await read_frame(reader))[1]).auths
         assert b'qop="auth,auth-int,auth-conf"' in offer.challenge
-        attempt = pb.ApplicationAttemptIdProto(application_id=ids.parse_application(application_id), attemptId=1)
-        name = base64.b64encode(pb.AMRMTokenIdentifierProto(appAttemptId=attempt, keyId=7).SerializeToString())
-        writer.write(sasl_frame(state=Step.INITIATE, token=b'charset=utf-8,username="%b",nc=00000001' % name))
+        writer.write(initiation(application_id))
         yield reader, writer, (await read_frame(reader))[0]
     finally:
         writer.transport.abort()
@@ -115,7 +120,6 @@ async def test_a_master_reaches_its_own_home_through_any_router(rig, east):
 async def test_an_unknown_application_is_told_to_try_later_and_costs_the_rms_nothing(rig, east):
     async with master_of(UNKNOWN_ID, rig.server) as (_, _, answer):
         assert answer.exceptionClassName == errors.STANDBY
-        assert f"no sub-cluster is known to have {UNKNOWN_ID}" in answer.errorMsg
     assert not east.openings
     assert not any(call.method.name == "getApplicationReport" for call in rig.east.recent_calls)
     assert 'yarn_router_relay_failures_total{reason="no_home"} 1.0' in await scrape(rig.server.http)
@@ -186,19 +190,33 @@ async def test_a_failover_moves_masters_off_a_frozen_rm(empty_rig):
         assert await arriving
 
 
-async def test_a_home_that_cannot_be_reached_is_named(rig, east):
+async def test_only_the_log_says_why_a_home_cannot_be_reached(rig, east):
     application_id = await rig.client.submit()
     east.server.close()
-    async with master_of(application_id, rig.server) as (_, _, answer):
-        assert answer.exceptionClassName == errors.STANDBY
-        assert f"sub-cluster east cannot be reached ({east.address}" in answer.errorMsg
+    with capture_logs() as logged:
+        async with master_of(application_id, rig.server) as (_, _, answer):
+            assert answer.exceptionClassName == errors.STANDBY
+            assert "east" not in answer.errorMsg
+    assert f"sub-cluster east cannot be reached ({east.address}" in str(logged)
 
 
-async def test_a_host_name_that_cannot_be_encoded_is_named_too(rig, east):
+@pytest.mark.parametrize("is_same", [True, False])
+async def test_a_master_must_prove_the_application_that_it_named(rig, east, is_same):
+    east.answer = sasl_reply(Step(state=Step.NEGOTIATE))
+    named, other = await rig.client.submit(), await rig.client.submit()
+    async with master_of(named, rig.server) as (reader, writer, _):
+        # The scheduler's echo of the second frame admits it.
+        writer.write(initiation(named if is_same else other) + sasl_reply(Step(state=Step.SUCCESS)))
+        for _ in range(2):
+            await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
+        assert await (echoes(reader, writer) if is_same else is_closed(reader))
+
+
+async def test_a_host_name_that_cannot_be_encoded_leaves_no_master_hanging(rig, east):
     application_id = await rig.client.submit()
     await rig.admin("updateSubCluster", sub_cluster={"id": "east", "scheduler_addresses": ["rm..invalid:8030"]})
     async with master_of(application_id, rig.server) as (_, _, answer):
-        assert "sub-cluster east cannot be reached (rm..invalid:8030" in answer.errorMsg
+        assert answer.exceptionClassName == errors.STANDBY
 
 
 async def test_connections_are_limited_and_strangers_do_not_stay(rig, east):
