@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from localframeworks.programs import Classpath, client_command, program_jar
-from localframeworks.tez import Tez
+from localframeworks.tez import MASTER_OPTIONS, Tez
 from localhadoop import Command
 from localhadoop.cache import fetch_jars
 from localhadoop.distribution import fetch_site_classpath
@@ -40,15 +40,14 @@ class Hive:
         """The hive-site.xml, which goes beside Tez's file. Each client starts with no tables."""
         # Hive's tasks expect this among Hadoop's libraries, and Hadoop 3.5 no longer has it.
         (collections,) = self.libraries.glob("commons-collections-3*.jar")
-        options = " ".join(["-Xmx384m", *_OPENED])
         return {
             "hive.aux.jars.path": collections.as_uri(),
             "hive.metastore.warehouse.dir": "/tmp/warehouse",
             "hive.metastore.schema.verification": False,
             "hive.query.results.cache.enabled": False,  # Its directory would belong to the first user.
             "hive.tez.container.size": 512,
-            "hive.tez.java.opts": options,
-            "tez.am.launch.cmd-opts": options,
+            "hive.tez.java.opts": " ".join(["-Xmx384m", *_OPENED]),
+            "tez.am.launch.cmd-opts": " ".join([MASTER_OPTIONS, *_OPENED]),
             "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
             "datanucleus.schema.autoCreateAll": True,
         }

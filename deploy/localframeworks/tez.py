@@ -10,6 +10,8 @@ from localhadoop.cache import fetch_jars
 from localhadoop.xmlfiles import Properties
 
 VERSION = "0.10.5"
+# All containers run as one account here. A master must have its user's name, because its staging directory has it.
+MASTER_OPTIONS = "-Xmx384m -Duser.name=${user.name}"
 
 _MODULES = (
     "hadoop-shim",
@@ -47,10 +49,8 @@ class Tez:
         return {
             "tez.lib.uris": self.libraries.as_uri(),
             "tez.use.cluster.hadoop-libs": True,
-            # The default has the account of whoever reads it, and here all masters run as one account.
-            "tez.staging-dir": "/user/${user.name}/.staging",
             # Tez's own options choose a garbage collector, and a JVM refuses to start with a second one.
-            "tez.am.launch.cmd-opts": "-Xmx384m",
+            "tez.am.launch.cmd-opts": MASTER_OPTIONS,
             "tez.task.launch.cmd-opts": "-Xmx192m",
             "tez.am.resource.memory.mb": 512,
             "tez.task.resource.memory.mb": 256,
