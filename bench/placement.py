@@ -38,8 +38,9 @@ def _probe(member: Member, cluster: SimulatedCluster) -> None:
     def ask(method: str, request: bytes = b"") -> bytes:
         return cast(bytes, cluster.answer(method, Caller("probe"), request))
 
-    member.note_facts(Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True))
-    member.note_load(cluster.nodes, member.facts.queues["root"].queueStatistics)
+    now = cluster.scheduler.now_ms / 1000
+    member.note_facts(Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True), now)
+    member.note_load(cluster.nodes, member.facts.queues["root"].queueStatistics, now)
 
 
 def _member(cluster: SimulatedCluster) -> Member:

@@ -1,21 +1,19 @@
 """From a job, the rules and the members to ranked candidates, with a reason for each member that is not one."""
 
 import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from random import Random
 
+from policies.foresight import Outlook, Prospect, foresee
 from policies.hadoop import Reject
-from policies.least_loaded import demand_with
+from policies.least_loaded import demand_with, usual_growth
 from policies.model import Job, MemberView, Refusal
 from policies.rules import Rule, RuleSet
 from yarnproto import resources
 
 _NOT_TARGETED = "not among the rule's targets"
-# Their masters read the client's configuration. Others may find the scheduler in their node's.
-_NEEDS_SCHEDULER_ADDRESS = re.compile("spark|mapreduce|tez", re.IGNORECASE)
 
 
 class Verdict(Enum):
@@ -33,58 +31,85 @@ class Decision:
     scores: dict[str, float] = field(default_factory=dict)  # best first
     rejected: dict[str, str] = field(default_factory=dict)
     refusal: str = ""  # the policy's own words, if it turned the job away
+    doubt: str = ""  # why the best candidate may not run it
 
     def explanation(self) -> str:
         reasons = "; ".join(f"{each}: {reason}" for each, reason in self.rejected.items() if reason != _NOT_TARGETED)
         return f"rule {self.rule.name}: {self.refusal or reasons or 'it targets no sub-cluster'}"
 
 
-def decide(rules: RuleSet, job: Job, members: Sequence[MemberView], random: Random) -> Decision:
-    """`members` are in order of id."""
-    decision = Decision(rules.rule_for(job, members))
-    if isinstance(decision.rule.policy, Reject):  # whatever state the members are in
-        decision.refusal = decision.rule.policy.message
+def decide(
+    rules: RuleSet, job: Job, members: Sequence[MemberView], random: Random, excluded: Mapping[str, str] | None = None
+) -> Decision:
+    """`members` are in order of id. `excluded` gives the reasons of those that are no longer candidates."""
+    decision = Decision(rule := rules.rule_for(job, members))
+    if isinstance(rule.policy, Reject):  # whatever state the members are in
+        decision.refusal = rule.policy.message
         return decision
-    tiers = decision.rule.members_by_tier(members)
-    targeted = [member for tier in tiers for member in tier]
-    if len(targeted) < len(members):
-        targeted_ids = {member.id for member in targeted}
-        decision.rejected = {member.id: _NOT_TARGETED for member in members if member.id not in targeted_ids}
-    decision.verdict = _filter(job, targeted, decision.rejected) if members else Verdict.WAIT
-    tiers = [[member for member in tier if member.id not in decision.rejected] for tier in tiers]
+    if rule.worker_size and not job.worker_size:
+        job = replace(job, worker_size=rule.worker_size)
+    tiers = rule.members_by_tier(members)
+    outlooks = foresee(job, [member for tier in tiers for member in tier])
+    if len(outlooks) < len(members):
+        targeted = {each.member.id for each in outlooks}
+        decision.rejected = {member.id: _NOT_TARGETED for member in members if member.id not in targeted}
+    if excluded:
+        decision.rejected = {**excluded, **decision.rejected}
+        outlooks = [each for each in outlooks if each.member.id not in excluded]
     try:
-        _choose(decision, job, tiers, random)
+        for group in _groups(job, outlooks, has_choice=not excluded):
+            by_id = {each.member.id: each for each in group}
+            _choose(decision, job, [[by_id[m.id].member for m in tier if m.id in by_id] for tier in tiers], random)
+            if decision.scores:
+                chosen = by_id[next(iter(decision.scores))]
+                decision.doubt = chosen.reason if chosen.prospect > Prospect.SPARE else ""
+                break
     except Refusal as refusal:
         decision.verdict, decision.refusal = Verdict.REFUSE, str(refusal)
+        return decision
+    for member, prospect, reason in outlooks:
+        if member.id not in decision.scores:
+            is_unfit = prospect > Prospect.DOUBTFUL or not member.obstacle
+            decision.rejected.setdefault(member.id, (is_unfit and reason) or member.obstacle or "full")
+    if not decision.scores:
+        decision.verdict = _verdict(job, outlooks) if members else Verdict.WAIT
     return decision
 
 
-def _filter(job: Job, members: Sequence[MemberView], rejected: dict[str, str]) -> Verdict:
-    """Notes who cannot take the job, and gives the verdict for the case that nobody does."""
-    queues = [member.queue(job.queue) for member in members]
-    # If no member knows the queue the RMs decide, since they may create or map it.
-    needs_queue = any(queues)
-    verdicts = set()
-    for member, queue in zip(members, queues, strict=True):
-        verdict, reason = Verdict.WAIT, member.obstacle
-        if member.largest_container is None:
-            reason = reason or "has not answered yet"
-        elif name := resources.excess(job.size, member.largest_container):
-            verdict, reason = Verdict.TOO_LARGE, f"its largest container has too little {name}"
-        elif job.node_label and job.node_label not in member.node_labels:
-            verdict, reason = Verdict.UNKNOWN_LABEL, f"has no node label {job.node_label}"
-        elif needs_queue and queue is None:
-            verdict, reason = Verdict.REFUSE, f"has no queue {job.queue}"
-        elif queue is not None and not queue.is_running:
-            verdict, reason = Verdict.REFUSE, f"queue {queue.path} is stopped"
-        elif not reason and not member.is_scheduler_known and _NEEDS_SCHEDULER_ADDRESS.search(job.application_type):
-            reason = f"its scheduler address is not known; give it with `subcluster update {member.id} --scheduler`"
-        if reason is not None:
-            rejected[member.id] = reason
-            verdicts.add(verdict)
-    return next(
-        (each for each in (Verdict.WAIT, Verdict.TOO_LARGE, Verdict.UNKNOWN_LABEL) if each in verdicts), Verdict.REFUSE
-    )
+def _groups(job: Job, outlooks: list[Outlook], has_choice: bool) -> Iterator[list[Outlook]]:
+    """Those that are up, as they are to be offered to the policy: best first."""
+    by_prospect: dict[Prospect, list[Outlook]] = {}
+    for each in outlooks:
+        if not each.member.obstacle:
+            by_prospect.setdefault(each.prospect, []).append(each)
+    if Prospect.SPARE in by_prospect:
+        usual = usual_growth([each.member for each in outlooks])
+        if all(demand_with(job, each.member, usual) > 1 for each in by_prospect.get(Prospect.GOOD, ())):
+            spares = by_prospect[Prospect.SPARE]
+            # One that has no nodes is elastic, and makes room.
+            yield [each for each in spares if not each.member.load.memory or demand_with(job, each.member, usual) <= 1]
+    # An RM's refusal is a better answer than a job that waits for ever.
+    worst = Prospect.HANGS if has_choice else Prospect.FAILED_BEFORE
+    for prospect in sorted(by_prospect):
+        if prospect <= (Prospect.DOUBTFUL if prospect > Prospect.DOUBTFUL and _is_worth_waiting(outlooks) else worst):
+            yield by_prospect[prospect]
+
+
+def _is_worth_waiting(outlooks: list[Outlook]) -> bool:
+    return any(each.member.obstacle and each.prospect <= Prospect.DOUBTFUL for each in outlooks)
+
+
+def _verdict(job: Job, outlooks: list[Outlook]) -> Verdict:
+    """For a job that no RM can be asked about now."""
+    down = [each for each in outlooks if each.member.obstacle]
+    if _is_worth_waiting(outlooks):
+        return Verdict.WAIT
+    if any(resources.excess(job.size, each.member.largest_container or {}) for each in down):
+        return Verdict.TOO_LARGE
+    if job.node_label and any(job.node_label not in each.member.node_labels for each in down):
+        return Verdict.UNKNOWN_LABEL
+    # Its RM may yet map the job to another queue, so only that can say no.
+    return Verdict.WAIT if down and len(down) == len(outlooks) else Verdict.REFUSE
 
 
 def _choose(decision: Decision, job: Job, tiers: list[list[MemberView]], random: Random) -> None:
@@ -98,7 +123,10 @@ def _choose(decision: Decision, job: Job, tiers: list[list[MemberView]], random:
         for member in members
         if member.ramp < 1 and random.random() >= member.ramp
     }
-    full = {member.id: "full" for member in members if demand_with(job, member) > 1} if len(tiers) > 1 else {}
+    full = {}
+    if len(tiers) > 1:
+        usual = usual_growth(members)
+        full = {member.id: "full" for member in members if demand_with(job, member, usual) > 1}
     for passed in (full | cold, cold, full, {}) if full or cold else ({},):
         for tier in tiers:
             candidates = [member for member in tier if member.id not in passed]

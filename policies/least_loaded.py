@@ -4,33 +4,44 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
+from policies.foresight import largest_memory
 from policies.model import Job, Load, MemberView
 from yarnproto.resources import MEMORY, VCORES
 
 # Members whose demand is within about this much of each other take turns at random.
 _NEAR_EQUAL = 0.03
-# With fewer running jobs than this, their average says little about the next one.
-_ENOUGH_JOBS = 10
 
 
-def _demand(load: Load, memory: float, vcores: float, job_memory: float) -> float:
-    """What is used and wanted with the new job, as a fraction of what there is, on the dominant resource."""
-    # A waiting job shows only its master, or nothing if its queue has not yet activated it.
-    waiting = max(load.waiting_memory, load.waiting_jobs * job_memory)
-    by_memory = (load.used_memory + waiting + memory) / (load.memory or 1)
+def usual_growth(members: Sequence[MemberView]) -> float:
+    """The memory that a job of which nothing is known will add to its master's, going by those that have grown."""
+    memory = grown_jobs = 0.0
+    for member in members:
+        memory += member.load.worker_memory
+        grown_jobs += member.load.running_jobs - member.load.young_jobs
+    return memory / max(grown_jobs, 1)
+
+
+def _demand(load: Load, memory: float, vcores: float, growth: float, usual: float) -> float:
+    """What is used and will be wanted, with the new job, as a fraction of what there is, on the dominant resource."""
+    shown = load.used_memory + load.waiting_memory + memory
+    expected = shown + growth + load.growth_memory + load.unsized_jobs * usual
+    by_memory = expected / (load.memory or 1)
     if not load.vcores:
         return by_memory
-    return max(by_memory, (load.used_vcores + load.waiting_vcores + vcores) / load.vcores)
+    # Workers are taken to have as many cores for their memory as the containers that are there.
+    by_cores = (load.used_vcores + load.waiting_vcores + vcores) / load.vcores
+    return max(by_memory, by_cores * expected / shown if shown else by_cores)
 
 
-def demand_with(job: Job, member: MemberView, job_memory: float = 0) -> float:
-    """Above 1, the job has to wait. `job_memory` is what a job is expected to need in all."""
+def demand_with(job: Job, member: MemberView, usual: float = 0) -> float:
+    """Above 1, the job has to wait. `usual` comes from `usual_growth`."""
     memory, vcores = float(job.size.get(MEMORY, 0)), float(job.size.get(VCORES, 0))
-    overall = _demand(member.load, memory, vcores, job_memory)
+    growth = max(job.past.peak_mb - memory, 0) if job.past.peak_mb else usual
+    overall = _demand(member.load, memory, vcores, growth, usual)
     queue = member.queue(job.queue)
     if queue is None:
         return overall
-    in_queue = _demand(queue.load, memory, vcores, job_memory)
+    in_queue = _demand(queue.load, memory, vcores, growth, usual)
     if overall > 1 and queue.guaranteed:
         # A queue below its guarantee is served first, so other queues' backlog is not ahead of it.
         overall = min(overall, max(1 + _NEAR_EQUAL, in_queue / queue.guaranteed))
@@ -40,8 +51,18 @@ def demand_with(job: Job, member: MemberView, job_memory: float = 0) -> float:
 @dataclass(frozen=True)
 class LeastLoaded:
     def scores(self, job: Job, members: Sequence[MemberView], random: Random) -> dict[str, float]:
-        loads = (member.load for member in members if member.load.running_jobs >= _ENOUGH_JOBS)
-        job_memory = min((load.used_memory / load.running_jobs for load in loads), default=0)
-        return {
-            member.id: 1 - demand_with(job, member, job_memory) - random.random() * _NEAR_EQUAL for member in members
-        }
+        usual = usual_growth(members)
+        room = {member.id: 1 - demand_with(job, member, usual) for member in members}
+        small = _perhaps_too_small(job, members)
+        if small and any(left >= 0 for member_id, left in room.items() if member_id not in small):
+            room |= {member_id: room[member_id] - 1 - _NEAR_EQUAL for member_id in small}
+        return {member_id: left - random.random() * _NEAR_EQUAL for member_id, left in room.items()}
+
+
+def _perhaps_too_small(job: Job, members: Sequence[MemberView]) -> set[str]:
+    """Clients are told the largest container of all, so a job's workers may have any size up to that."""
+    if job.worker_size or job.past.worker_mb:
+        return set()
+    sizes = {member.id: largest_memory(job, member) for member in members}
+    enough = min(max(sizes.values()), job.past.enough_mb or float("inf"))
+    return {member_id for member_id, size in sizes.items() if size < enough}

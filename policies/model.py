@@ -14,6 +14,22 @@ from yarnproto.resources import Amounts
 Weights = dict[str, Annotated[float, Meta(ge=0, le=1e12)]]
 
 
+class Past(NamedTuple):
+    """What the same user's earlier jobs have taught. A size of 0 is not known."""
+
+    # Of the earlier runs of this job: the memory of a whole run, and of one worker.
+    peak_mb: int = 0
+    worker_mb: int = 0
+    # The least that a sub-cluster's largest container had where a run succeeded, and the most where one got no workers.
+    enough_mb: int = 0
+    too_small_mb: int = 0
+    is_surely_too_small: bool = False
+    # By member id: the queue that its RM really gives, and its words when it lately refused or failed such a job.
+    real_queues: Mapping[str, str] = {}
+    refusals: Mapping[str, str] = {}
+    failures: Mapping[str, str] = {}
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     user: str
@@ -25,10 +41,12 @@ class Job:
     size: Amounts = field(default_factory=dict)  # of the master's container
     # The hosts, racks and "*" that the master's requests name.
     locality: tuple[str, ...] = ()
+    worker_size: Amounts = field(default_factory=dict)  # of its largest container, if a tag or the rule declares that
+    past: Past = field(default_factory=Past)
 
 
 class Load(NamedTuple):
-    """Of a whole member or one queue. What waits includes this router's placements since the last probe."""
+    """Of a member or one queue, in the job's node partition. What waits includes this router's latest placements."""
 
     # The most that it can have. Cores are 0 where the scheduler does not enforce them.
     memory: float = 0
@@ -39,6 +57,11 @@ class Load(NamedTuple):
     waiting_vcores: int = 0
     running_jobs: int = 0
     waiting_jobs: int = 0
+    worker_memory: float = 0  # the part of the used and waiting memory that is not for masters
+    young_jobs: float = 0  # running jobs that have yet to ask for their workers
+    # What the young and the waiting jobs will add: the memory of those whose size is known, and the number of others.
+    growth_memory: float = 0
+    unsized_jobs: float = 0
 
 
 class QueueView(NamedTuple):
@@ -46,6 +69,19 @@ class QueueView(NamedTuple):
     is_running: bool
     load: Load
     guaranteed: float = 1.0  # as a fraction of the most that it can have
+    is_leaf: bool = True
+    is_declared: bool = True  # and not created on demand
+    # None where it has no such limit, or its RM does not say.
+    largest_container: Amounts | None = None
+    most_resources: Amounts | None = None
+    labels: frozenset[str] | None = None  # the node labels that it may use
+    default_label: str = ""
+    jobs_left: float = float("inf")  # how many more applications it takes
+    users_at_limit: frozenset[str] = frozenset()
+    runs_jobs: bool = True
+
+
+QueueLookUp = Callable[[str], QueueView | None]
 
 
 class MemberView(NamedTuple):
@@ -60,8 +96,13 @@ class MemberView(NamedTuple):
     node_labels: frozenset[str] = frozenset()
     hosts: frozenset[str] = frozenset()  # in lower case; learned only while a `locality` rule exists
     load: Load = Load()
-    queue: Callable[[str], QueueView | None] = lambda name: None
+    queue: QueueLookUp = lambda name: None
     is_scheduler_known: bool = True  # whether the router can lead a master to its scheduler
+    is_fair: bool = False  # It has the FairScheduler.
+    is_elastic: bool = False  # It starts nodes when it has jobs for them.
+    creates_queue: Callable[[str], bool] = lambda name: False
+    # Gives `load` and `queue` for a node label. A policy gets them for its job's label already.
+    partition: Callable[[str], tuple[Load, QueueLookUp]] | None = None
 
 
 def queue_paths(job: Job, members: Sequence[MemberView]) -> set[str]:

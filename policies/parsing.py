@@ -31,7 +31,7 @@ BUILT_IN: Catalog = {
     "locality": hadoop.Locality,
     "reject": hadoop.Reject,
 }
-_RULE_KEYS = ("name", "match", "targets", "policy")
+_RULE_KEYS = ("name", "match", "targets", "policy", "worker_size")
 _SIZES = ("min_size", "max_size")
 
 
@@ -79,7 +79,15 @@ def _rule(table: dict[str, Any], default_name: str, catalog: Catalog, is_stored:
         if not is_stored or policy_name in BUILT_IN:
             raise
         policy = hadoop.Reject(f"plug-in {policy_name} is not installed on this router, or fails: {error}")
-    return Rule(name, _match(table.get("match", {})), _tiers(table.get("targets", EVERY_MEMBER)), policy_name, policy)
+    match, tiers = _match(table.get("match", {})), _tiers(table.get("targets", EVERY_MEMBER))
+    return Rule(name, match, tiers, policy_name, policy, _worker_size(table.get("worker_size", {})))
+
+
+def _worker_size(value: object) -> dict[str, int]:
+    size = _size({"memory": value} if isinstance(value, int) else value, "worker_size")
+    if any(amount <= 0 for amount in size.values()):
+        raise PolicyError("worker_size: each amount must be above 0")
+    return size
 
 
 def _policy(kind: type[Policy], parameters: dict[str, Any]) -> Policy:

@@ -7,6 +7,7 @@ from policies.hadoop import Locality
 from policies.least_loaded import LeastLoaded
 from policies.matching import Match, MatchIndex, job_values
 from policies.model import Job, MemberView, Policy, queue_paths
+from yarnproto.resources import Amounts
 
 EVERY_MEMBER = "*"
 
@@ -25,6 +26,7 @@ class Rule:
     tiers: tuple[frozenset[str], ...] = (frozenset({EVERY_MEMBER}),)
     policy_name: str = "least-loaded"
     policy: Policy = field(default_factory=LeastLoaded)
+    worker_size: Amounts = field(default_factory=dict)
 
     def members_by_tier(self, members: Sequence[MemberView]) -> list[list[MemberView]]:
         """Each member is in the first tier that selects it, unless the rule's weights leave it out."""

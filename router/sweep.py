@@ -33,7 +33,7 @@ _FINISH_SLACK_MS = 60_000
 # On a large federation sweeps are spaced out, so that they take at most this share of the time.
 _BUSY_SHARE = 0.02
 _LONGEST_PAUSE_SECONDS = 120.0
-_TOKEN_SECONDS = 3600.0
+_TENDING_SECONDS = 3600.0
 
 
 class Sweeper:
@@ -47,7 +47,7 @@ class Sweeper:
         self._ended: WeakKeyDictionary[Member, dict[str, int]] = WeakKeyDictionary()
         self._saved_facts: WeakKeyDictionary[Member, object] = WeakKeyDictionary()
         self._era = ""
-        self._tokens_due = 0.0
+        self._tending_due = 0.0
 
     async def run(self) -> None:
         pause = self._federation.options.sweep_seconds
@@ -79,9 +79,10 @@ class Sweeper:
             except (Unavailable, HadoopError) as error:
                 say = log.debug if member.silence else log.warning  # Its silence is in the log already.
                 say("a sub-cluster was not swept", sub_cluster=member.id, reason=str(error))
-        if self._federation.now() >= self._tokens_due:
+        if self._federation.now() >= self._tending_due:
             await self._core.tokens.tend()
-            self._tokens_due = self._federation.now() + _TOKEN_SECONDS
+            await self._homes.experience.forget_old()
+            self._tending_due = self._federation.now() + _TENDING_SECONDS
 
     async def sweep_member(self, member: Member) -> None:
         """Raises Unavailable or HadoopError unless the member gave its lists."""
@@ -117,6 +118,8 @@ class Sweeper:
                 report = pb.ApplicationReportProto.FromString(item)
                 home_id, summary = ids.application_text(report.applicationId), summaries.of_report(report)
                 home = unseen.pop(home_id, None)
+                if home is not None:
+                    self._homes.experience.note_report(home, member, report, is_first=home.phase == Phase.CLAIMED)
                 if summary.state in states.FINAL:
                     ended[home_id] = summary.finish_ms
                 if (home is None and home_id not in known) or (home is not None and home.summary != summary):

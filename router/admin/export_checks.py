@@ -14,6 +14,7 @@ from router.admin.forms import as_message
 from router.admin.home_queries import describe_home
 from router.core import tokens
 from router.core.homes import summaries
+from router.core.homes.lessons import LESSONS
 from router.core.members.facts import LAST_KNOWN_FACTS, Facts
 from router.membership import registry
 from statestore import store
@@ -103,6 +104,7 @@ KIND_CHECKS: tuple[KindCheck[Any], ...] = (
     KindCheck(tokens.COUNTERS, lambda _, key: key, _check_sequence),
     KindCheck(tokens.GRANTS, lambda grant, _: tokens.Identifier.FromString(grant.identifier).sequenceNumber),
     KindCheck(tokens.CARRIED, lambda _, key: ids.canonical(key)),
+    KindCheck(LESSONS, lambda _, key: key),
     KindCheck(store.CANCELLED_TOKENS, _only),
     KindCheck(store.SHARED_TIMESTAMPS, _only),
     KindCheck(store.PULSE, _only),

@@ -13,6 +13,7 @@ from router.core.calls import Call, Caller
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes import summaries
+from router.core.homes.experience import job_of
 from router.core.homes.placement import placement_of
 from router.core.homes.submit import application_job
 from statestore.records import PolicyVersion
@@ -113,6 +114,7 @@ async def explain_placement(core: Core, call: Call[api.PlacementQuery]) -> api.P
     federation, query = core.federation, call.message
     user = Caller(query.user or call.caller.user).short_name
     job = application_job(query.submission, summaries.of_submission(query.submission, user, 0))
+    job = await core.homes.experience.with_past(job)
     if query.HasField("policy_text"):
         return _dry_run(federation, await _checked(federation, query.policy_text), job, 0)
     if federation.policy.rules is None:
@@ -132,17 +134,6 @@ async def replay_policy(core: Core, call: Call[api.ReplayQuery]) -> api.Replay:
             recent = sorted(recent, key=lambda home: -home.summary.start_ms)[:limit]
     replay = api.Replay()
     for home in recent:
-        summary, placement = home.summary, home.placement
-        size = {name: round(amount) for name, amount in placement.size.items()}
-        job = Job(
-            summary.user,
-            placement.queue,
-            summary.name,
-            summary.application_type,
-            summary.tags,
-            placement.node_label,
-            size,
-        )
-        replay.jobs.add(home=describe_home(home), now=_dry_run(federation, rules, job, 0))
+        replay.jobs.add(home=describe_home(home), now=_dry_run(federation, rules, job_of(home), 0))
         await asyncio.sleep(0)
     return replay

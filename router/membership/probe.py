@@ -96,6 +96,7 @@ class Prober:
             member.note_refusal(str(error))
         else:
             nodes = pb.GetClusterMetricsResponseProto.FromString(metrics).cluster_metrics.num_active_nms
-            member.note_load(nodes, pb.GetQueueInfoResponseProto.FromString(root).queueInfo.queueStatistics)
+            load = pb.GetQueueInfoResponseProto.FromString(root).queueInfo.queueStatistics
+            member.note_load(nodes, load, self._federation.now())
         member.mark_answering(endpoint)
         member.note_health(self._federation.now())

@@ -1,8 +1,8 @@
 """The rules that give an id one home, whatever crashes, times out or is sent twice.
 
 1. The home is claimed durably before a byte is sent.
-2. Only the inserter moves or deletes a claim: while it has provably sent nothing, and by
-   compare-and-set, so not after anyone else has touched the record.
+2. Only the inserter moves or deletes a claim, and by compare-and-set, so not after anyone else has touched the record.
+   It must provably have sent nothing, or else the only copy was refused in the reply and the RM does not have it.
 3. Whoever finds a record bumps it, which takes that right from the inserter, and sends only there.
 4. A record, or the lack of one, is believed only for an id of the store's present era. For any other id, all members
    are asked first. A claim fails if the era has ended.
@@ -10,16 +10,17 @@
 Loosening any of them lets an application run twice.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
 from msgspec.structs import replace
 
-from router.core.calls import Call, NoReply, NotSent, Unavailable
+from router.core.calls import Call, Caller, NoReply, NotSent, Unavailable
 from router.core.federation import Federation
 from router.core.homes.forward import Forwarder
 from router.core.homes.ledger import Ledger
+from router.core.homes.placement import described
 from router.core.homes.search import Inquiry
 from router.core.members.member import Member
 from router.core.retry import hold
@@ -32,9 +33,10 @@ from yarnproto.errors import HadoopError
 ACCEPTED = b""  # Both kinds of submit have an empty response.
 
 
-# The best member but for those named, or else the one named last if the policy allows it.
+# The best member but for those that did not take the call or have refused it, or else the one named last if the policy
+# allows it.
 # Raises Unavailable, or HadoopError if none ever could take the job.
-ChooseHome = Callable[[Collection[str], Member | None], tuple[Member, Placement]]
+ChooseHome = Callable[[Collection[str], Mapping[str, HadoopError], Member | None], tuple[Member, Placement]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Submission:
     inquiry: Callable[[], Inquiry]
     # Called once the call has ended, if an RM has or may have taken its request: with True if that surely started it.
     on_sent: Callable[[bool], None] | None = None
+    on_refused: Callable[[Member, HadoopError], None] = lambda member, refusal: None
 
 
 class Claimant:
@@ -68,6 +71,7 @@ class Claimant:
         self._fixed_home: Home | None = None
         self._is_only_sender = False  # of a record that had been closed
         self._passed_over: set[str] = set()
+        self._refusals: dict[str, HadoopError] = {}
         self._has_opened_claim = False  # An RM says yes to a repeat too, so only this shows that it was none.
         self._may_be_taken = False
         self._has_started_it = False
@@ -75,6 +79,11 @@ class Claimant:
     async def run(self) -> bytes:
         try:
             return await hold(self._call, self._attempt)
+        except HadoopError:
+            if self._refusals and self._unsent_claim:
+                refused, self._unsent_claim = self._unsent_claim, None
+                self._close_as_refused(refused)
+            raise
         finally:
             for claim in filter(None, (self._unsent_claim, self._claim_under_way)):
                 self._federation.in_background(self._release(claim))
@@ -114,16 +123,31 @@ class Claimant:
             except NoReply:
                 self._fixed_home = home
                 raise
-            except HadoopError:
-                self._federation.in_background(self._homes.close(home, Phase.ABSENT))
-                raise
+            except HadoopError as refusal:
+                self._refusals[home.sub_cluster] = refusal
+                if not await self._has_left_no_trace(home):
+                    self._close_as_refused(home)
+                    raise
+                self._unsent_claim = home
+                self._submission.on_refused(self._federation.by_id[home.sub_cluster], refusal)
         return await self._send_again(self._fixed_home)
+
+    async def _has_left_no_trace(self, home: Home) -> bool:
+        """An RM keeps some jobs that it refuses, as FAILED. The caller may not even be allowed to ask."""
+        try:
+            return not await self._is_at(home, self._federation.router_caller)
+        except (Unavailable, HadoopError):
+            return False
+
+    def _close_as_refused(self, home: Home) -> None:
+        placement = replace(home.placement, rejected=home.placement.rejected | described(self._refusals))
+        self._federation.in_background(self._homes.close(replace(home, placement=placement), Phase.ABSENT))
 
     async def _claim(self) -> tuple[Home, bool]:
         """The record now in place, and whether this very write put it there."""
         submission, old, self._unused_record = self._submission, self._unsent_claim or self._unused_record, None
         try:
-            member, placement = submission.place(self._passed_over, None)
+            member, placement = submission.place(self._passed_over, self._refusals, None)
         except (Unavailable, HadoopError):
             self._passed_over.clear()
             # A repeat needs no placement, and must not be refused for want of one.
@@ -193,7 +217,7 @@ class Claimant:
         if member.info.intent != Intent.ACTIVE:
             self._refuse(f"is bound to sub-cluster {member.id}, which takes no new work")
         try:
-            return self._submission.place((), member)[1]
+            return self._submission.place((), {}, member)[1]
         except HadoopError as error:
             self._refuse(f"is bound to sub-cluster {member.id}. {error.message.removesuffix('.')}")
 
@@ -245,12 +269,14 @@ class Claimant:
             self._homes.remember(home.id, member, home)
         return answer
 
-    async def _is_at(self, home: Home) -> bool:
+    async def _is_at(self, home: Home, caller: Caller | None = None) -> bool:
         member = await self._federation.home_of(home)
         if member.is_removed:
             return False
         await member.until_answering(self._call)
-        return await self._submission.inquiry().ask(member, self._call.caller, self._call.deadline) is not None
+        return (
+            await self._submission.inquiry().ask(member, caller or self._call.caller, self._call.deadline) is not None
+        )
 
     async def _swap(self, swap: Swap) -> Home | None:
         async def write() -> Home | None:

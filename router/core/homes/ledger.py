@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.homes import summaries
+from router.core.homes.experience import Experience
 from router.core.homes.new_ids import looks_minted
 from router.core.homes.search import Sighting, application_inquiry
 from router.core.homes.twins import Twins
@@ -33,15 +34,19 @@ _read_state = pb.ReportedState.FromString
 _ADOPTED = Placement("found running there; no router placed it")
 # What polls have seen within this time shares one commit.
 _NOTE_DELAY_SECONDS = 0.25
+# Reports are large, and the store may be down.
+_MOST_ENDINGS = 1000
 # An RM may still be working through a submit for a while after its sender gave up.
 CLAIM_GRACE_SECONDS = 5.0
 
 
 class Hint:
-    __slots__ = ("may_have_twin", "member", "state", "state_over_http")
+    __slots__ = ("home", "may_have_twin", "member", "state", "state_over_http")
 
-    def __init__(self, member: Member, may_have_twin: bool) -> None:
+    def __init__(self, member: Member, may_have_twin: bool, home: Home | None) -> None:
         self.member = member
+        # Until the job is seen accepted. A client that hears of its failure may submit again at once.
+        self.home = home if home and home.phase == Phase.CLAIMED else None
         self.may_have_twin = may_have_twin  # so a change must first ask the other members
         self.state = 0  # as last seen in a report
         self.state_over_http = 0
@@ -65,14 +70,16 @@ class Ledger:
         # The oldest goes first. Reordering on each use would cost more than the rare look-up that it saves.
         self.hints: OrderedDict[str, Hint] = OrderedDict()
         self._unwritten: dict[str, tuple[str, Summary]] = {}
+        self._endings: dict[str, tuple[Member, pb.ApplicationReportProto]] = {}  # of some of those
         self._is_writing = False
         self.twins = Twins(federation)
+        self.experience = Experience(federation)
         federation.on_new_shared_timestamp = self.hints.clear
 
     def remember(self, home_id: str, member: Member, home: Home | None) -> Hint:
         hint = self.hints.get(home_id)
         if hint is None or hint.member is not member:
-            hint = Hint(member, may_have_twin(home_id, home))
+            hint = Hint(member, may_have_twin(home_id, home), home)
             if hint.may_have_twin and (self.twins.sharers(home_id) or (home and home.sub_cluster != member.id)):
                 return hint  # Where its calls go depends on who makes them.
             self.hints[sys.intern(home_id)] = hint
@@ -119,6 +126,11 @@ class Ledger:
         if len(self._unwritten) < self._federation.options.cached_homes:
             hint.state = state
             if state not in states.ARRIVING:
+                if hint.home is not None:
+                    self.experience.note_report(hint.home, hint.member, report, is_first=True)
+                    hint.home = None
+                elif state in states.FINAL and len(self._endings) < _MOST_ENDINGS:
+                    self._endings[home_id] = hint.member, report
                 self._unwritten[home_id] = (hint.member.id, summaries.of_report(report))
                 if not self._is_writing:
                     self._is_writing = True
@@ -140,6 +152,9 @@ class Ledger:
 
     async def _write(self, notes: dict[str, tuple[str, Summary]]) -> None:
         homes = await asyncio.gather(*map(self._store.get_home, notes))
+        for home_id, home in zip(notes, homes, strict=True):
+            if (ending := self._endings.pop(home_id, None)) and home and home.sub_cluster == ending[0].id:
+                self.experience.note_report(home, *ending, is_first=home.phase == Phase.CLAIMED)
         await asyncio.gather(*(self.record_seen(home, *notes[home.id]) for home in homes if home))
         self._unwritten = {key: note for key, note in self._unwritten.items() if notes.get(key) is not note}
 

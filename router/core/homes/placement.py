@@ -1,6 +1,6 @@
 """Asks the policy in force where a job goes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from policies.deciding import Decision, Verdict, decide
 from policies.hadoop import Locality, has_wanted_host
@@ -8,20 +8,19 @@ from policies.model import Job
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.members.member import Member
-from statestore.records import Placement
+from statestore.records import Intent, Placement
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
 _PASSED_OVER = "did not take the call"
-# A job is refused only on facts this fresh, since its label or queue may have just been added.
-_FRESH_SECONDS = 5.0
+_MOST_WORDS = 300
 # The exceptions that an RM has for the same jobs.
 _REFUSALS = {Verdict.TOO_LARGE: errors.INVALID_RESOURCE_REQUEST, Verdict.UNKNOWN_LABEL: errors.INVALID_LABEL_REQUEST}
 
 
 def placement_of(job: Job, decision: Decision, policy_version: int) -> Placement:
     return Placement(
-        reason=f"rule {decision.rule.name}",
+        reason=f"rule {decision.rule.name}" + f", as a last resort: {decision.doubt}" * bool(decision.doubt),
         rule=decision.rule.name,
         policy=decision.rule.policy_name,
         policy_version=policy_version,
@@ -33,39 +32,57 @@ def placement_of(job: Job, decision: Decision, policy_version: int) -> Placement
     )
 
 
+def described(refusals: Mapping[str, HadoopError]) -> dict[str, str]:
+    return {member_id: f"refused it: {error.headline[:_MOST_WORDS]}" for member_id, error in refusals.items()}
+
+
 class Placer:
     def __init__(self, federation: Federation) -> None:
         self._federation = federation
 
     def place(
-        self, job: Job, passed_over: Collection[str], only: Member | None, is_application: bool = True
+        self,
+        job: Job,
+        passed_over: Collection[str],
+        refusals: Mapping[str, HadoopError],
+        only: Member | None,
+        is_application: bool = True,
     ) -> tuple[Member, Placement]:
         federation, policy = self._federation, self._federation.policy
         if policy.rules is None:
             raise Unavailable(f"this router cannot read the policy: {policy.problem}")
-        views = [member.view for member in ([only] if only else federation.members)]
+        views = federation.views
         if passed_over:
             views = [view._replace(obstacle=_PASSED_OVER) if view.id in passed_over else view for view in views]
-        decision = decide(policy.rules, job, views, federation.random)
+        excluded = described(refusals)
+        if only is not None:
+            excluded = {view.id: "not its home" for view in views if view.id != only.id}
+        elif refusals:  # A job that may be bad waits for an RM that is down, but not for days behind a cordon.
+            closed = (member for member in federation.members if member.info.intent != Intent.ACTIVE)
+            excluded = {member.id: member.info.intent.value for member in closed} | excluded
+        decision = decide(policy.rules, job, views, federation.random, excluded)
         if decision.verdict == Verdict.PLACE:
             member = federation.by_id[next(iter(decision.scores))]
-            member.count_placement(job)
+            if is_application:
+                member.count_placement(job)
             return member, placement_of(job, decision, policy.version)
-        if decision.verdict == Verdict.WAIT or (not decision.refusal and self._refresh_old_facts()):
+        if decision.verdict == Verdict.WAIT:
             raise Unavailable(f"no sub-cluster can take this job now ({decision.explanation()})")
+        for first_refusal in refusals.values():
+            raise first_refusal
         class_name = _REFUSALS.get(decision.verdict, errors.YARN) if is_application else errors.YARN
         raise HadoopError(class_name, f"No sub-cluster can run this job ({decision.explanation()}).")
 
-    def _refresh_old_facts(self) -> bool:
-        too_old = self._federation.now() - _FRESH_SECONDS
-        old = [member for member in self._federation.members if member.obstacle is None and member.facts_time < too_old]
-        for member in old:
-            member.facts_wanted.set()
-        return bool(old)
-
     def pin(
-        self, member: Member, reason: str, passed_over: Collection[str], only: Member | None
+        self,
+        member: Member,
+        reason: str,
+        passed_over: Collection[str],
+        refusals: Mapping[str, HadoopError],
+        only: Member | None,
     ) -> tuple[Member, Placement]:
+        if member.id in refusals:
+            raise refusals[member.id]
         if only not in (None, member):
             raise HadoopError(errors.YARN, f"The job {reason} to sub-cluster {member.id}.")
         if obstacle := _PASSED_OVER if member.id in passed_over else member.obstacle:

@@ -1,5 +1,6 @@
 """Turns the two kinds of submit call into something to place and claim."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -21,6 +22,7 @@ from yarnproto.master_variables import request_addition
 
 # Takes an application's id and submission, and whether this submit surely started it.
 NoteTokens = Callable[[str, pb.ApplicationSubmissionContextProto, bool], None]
+_WORKER_TAG = re.compile("worker-memory=([0-9]{1,12})", re.IGNORECASE)
 
 
 def application_job(context: pb.ApplicationSubmissionContextProto, summary: Summary) -> Job:
@@ -38,7 +40,13 @@ def application_job(context: pb.ApplicationSubmissionContextProto, summary: Summ
         node_label=summaries.text(label).strip(),
         size={} if context.unmanaged_am else resources.amounts(size),
         locality=tuple(summaries.text(request.resource_name) for request in requests),
+        worker_size=_declared_worker_size(summary.tags),
     )
+
+
+def _declared_worker_size(tags: tuple[str, ...]) -> resources.Amounts:
+    sizes = [int(found[1]) for tag in tags if (found := _WORKER_TAG.fullmatch(tag.strip()))]
+    return {resources.MEMORY: max(sizes)} if sizes else {}
 
 
 def _for_any_node(encoded: bytes) -> bytes:
@@ -77,10 +85,10 @@ class Submitter:
         if not context.HasField("application_id"):
             raise HadoopError(errors.YARN, "The submission has no application id. Ask getNewApplication for one.")
         summary = summaries.of_submission(context, call.caller.short_name, self._federation.store.now_ms())
-        job = application_job(context, summary)
         in_flight = self._forwarder.submits_in_flight
         in_flight[call.key] += 1
         try:
+            job = await self._homes.experience.with_past(application_job(context, summary))
             submission = Submission(
                 id=call.key,
                 summary=summary,
@@ -88,6 +96,7 @@ class Submitter:
                 request_for=lambda member: request_for(member, job),
                 inquiry=lambda: application_inquiry(call.key),
                 on_sent=partial(self._note_tokens, call.key, context),
+                on_refused=partial(self._homes.experience.note_refusal, job),
             )
             return await Claimant(self._federation, self._homes, self._forwarder, call, submission).run()
         finally:

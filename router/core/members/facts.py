@@ -78,11 +78,24 @@ class Facts(Struct, frozen=True, dict=True):
 
     @cached_property
     def paths_by_name(self) -> dict[str, str]:
-        """As an RM reads a name: a full path, a path below the root, or a short name that is unique."""
+        """Beside a full path, the fair scheduler takes one below the root, and the other a unique short name."""
         uses = Counter(path.rpartition(".")[2] for path in self.queues)
-        paths = {path.removeprefix("root."): path for path in self.queues}
-        paths |= {name: path for path in self.queues if uses[name := path.rpartition(".")[2]] == 1}
+        if self.is_fair:
+            paths = {path.removeprefix("root."): path for path in self.queues}
+        else:
+            paths = {name: path for path in self.queues if uses[name := path.rpartition(".")[2]] == 1}
         return paths | {path: path for path in self.queues}
+
+    @cached_property
+    def is_fair(self) -> bool:
+        """Before Hadoop 3.4 an RM does not name its scheduler. Only the fair one can do without a queue."""
+        return len(self.queues) == 1 or any(map(is_fair, self.queues.values()))
+
+    def share_of(self, path: str, partition: str) -> pb.QueueConfigurationsProto:
+        """Only the capacity scheduler has these."""
+        shares = self.queues[path].queueConfigurationsMap if path in self.queues else ()
+        found = (each.queueConfigurations for each in shares if each.partitionName == partition)
+        return next(found, pb.QueueConfigurationsProto())
 
 
 # Kept so that a router which starts during a member's outage still knows its queues.

@@ -1,27 +1,17 @@
-"""A member's load as the policies see it."""
+"""A member's load and queues as the policies see them, for each node partition."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import partial
 
-from policies.model import Job, Load, QueueView
+from policies.model import Job, Load, QueueLookUp, QueueView
+from router.core.members.arrivals import Arrivals, Cohort
 from router.core.members.facts import Facts
+from router.core.members.queue_limits import UNLIMITED, QueueLimits, Usage
 from yarnproto import pb
-from yarnproto.resources import MEMORY, VCORES
+from yarnproto.resources import MEMORY, VCORES, Amounts
 
-
-class Demand(NamedTuple):
-    """What this router has placed, and no probe has yet shown."""
-
-    jobs: int = 0
-    memory: int = 0
-    vcores: int = 0
-
-    def plus(self, job: Job) -> "Demand":
-        memory, vcores = max(int(job.size.get(MEMORY, 0)), 0), max(int(job.size.get(VCORES, 0)), 0)
-        return Demand(self.jobs + 1, self.memory + memory, self.vcores + vcores)
-
-
-NO_DEMAND = Demand()
+_NO_ARRIVALS = Arrivals()
+_NO_USAGE = Usage()
 
 
 def total_memory(root: pb.QueueStatisticsProto) -> int:
@@ -29,37 +19,197 @@ def total_memory(root: pb.QueueStatisticsProto) -> int:
     return root.allocatedMemoryMB + root.reservedMemoryMB + root.availableMemoryMB
 
 
-def _load(statistics: pb.QueueStatisticsProto, memory: float, vcores: float, placed: Demand) -> Load:
-    return Load(
-        memory,
-        vcores,
-        statistics.allocatedMemoryMB + statistics.reservedMemoryMB,
-        statistics.allocatedVCores + statistics.reservedVCores,
-        statistics.pendingMemoryMB + placed.memory,
-        statistics.pendingVCores + placed.vcores,
-        statistics.numAppsRunning,
-        statistics.numAppsPending + placed.jobs,
-    )
+def _count_of(statistics: pb.QueueStatisticsProto) -> int | None:
+    return statistics.numAppsSubmitted if statistics.HasField("numAppsSubmitted") else None
 
 
-def loads(
-    facts: Facts, root: pb.QueueStatisticsProto, placed: Demand, placed_by_queue: Mapping[str, Demand]
-) -> tuple[Load, Callable[[str], QueueView | None]]:
-    """The whole member's load, and a look-up of its queues."""
-    # A scheduler that counts only memory gives away more cores than it has.
-    vcores = root.allocatedVCores + root.reservedVCores + root.availableVCores if root.availableVCores >= 0 else 0
-    overall = _load(root, total_memory(root), vcores, placed)
+class Loads:
+    """The last readings of one member, and the jobs that have come since."""
 
-    queues: dict[str, QueueView] = {}
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.root = pb.QueueStatisticsProto()
+        self.limits: Mapping[str, QueueLimits] = {}
+        # By partition and path. A queue has one from its first job that this router places.
+        self._arrivals: dict[tuple[str, str], Arrivals] = {("", "root"): Arrivals()}
+        self._views: dict[tuple[str, str], QueueView] = {}
+        self.version = 0
 
-    def queue(name: str) -> QueueView | None:
-        path = facts.paths_by_name.get(name)
-        if path is not None and path not in queues:
-            info, (guaranteed, most) = facts.queues[path], facts.queue_shares[path]
-            load = _load(
-                info.queueStatistics, overall.memory * most, overall.vcores * most, placed_by_queue.get(path, NO_DEMAND)
+    def _changed(self) -> None:
+        self.version += 1
+        self._views = {}
+
+    def note_root(self, root: pb.QueueStatisticsProto, now: float) -> None:
+        self.root = root
+        for (partition, path), arrivals in self._arrivals.items():
+            if partition:  # An RM counts no applications by partition.
+                arrivals.note(now, None, 0)
+            elif path == "root":
+                arrivals.note(now, _count_of(root), root.numAppsPending)
+        self._changed()
+
+    def note_facts(self, facts: Facts, now: float) -> None:
+        self.facts = facts
+        for (partition, path), arrivals in list(self._arrivals.items()):
+            if path != "root" and path not in facts.queues:
+                del self._arrivals[partition, path]
+            elif path != "root" and not partition:
+                statistics = facts.queues[path].queueStatistics
+                arrivals.note(now, _count_of(statistics), statistics.numAppsPending)
+        self._changed()
+
+    def note_limits(self, limits: Mapping[str, QueueLimits]) -> None:
+        self.limits = limits
+        self._changed()
+
+    def may_have_users_at_limit(self) -> bool:
+        """Only the page counts each user's applications."""
+        counts = ((path, queue.queueStatistics) for path, queue in self.facts.queues.items() if path in self.limits)
+        return any(
+            self.limits[path].most_per_user
+            <= each.numAppsRunning + each.numAppsPending
+            < self.limits[path].most_applications
+            for path, each in counts
+        )
+
+    def lose_count(self) -> None:
+        for arrivals in self._arrivals.values():
+            arrivals.lose_count()
+
+    def in_partition(self, partition: str) -> tuple[Load, QueueLookUp]:
+        return self.overall(partition), partial(self.queue, partition=partition)
+
+    def count_placement(self, job: Job, queue: QueueView | None) -> None:
+        partition, placed = job.node_label or (queue.default_label if queue else ""), Cohort.of(job)
+        partition = partition if partition in self.facts.label_names else ""
+        for path in {"root", queue.path if queue else "root"}:
+            self._arrivals_of("", path).add(Cohort(jobs=1) if partition else placed)
+            if partition:  # Its usage is read less often, so the master counts as growth too.
+                self._arrivals_of(partition, path).add(placed._replace(memory=0, growth=placed.memory + placed.growth))
+        self._changed()
+
+    def _arrivals_of(self, partition: str, path: str) -> Arrivals:
+        if (partition, path) not in self._arrivals:
+            self._arrivals[partition, path] = Arrivals()
+        return self._arrivals[partition, path]
+
+    def overall(self, partition: str = "") -> Load:
+        if partition:
+            return self._in_partition(partition, "root")
+        root = self.root
+        # A scheduler that counts only memory gives away more cores than it has.
+        vcores = root.allocatedVCores + root.reservedVCores + root.availableVCores if root.availableVCores >= 0 else 0
+        return self._load(root, "root", total_memory(root), vcores)
+
+    def _load(self, statistics: pb.QueueStatisticsProto, path: str, memory: float, vcores: float) -> Load:
+        arrivals = self._arrivals.get(("", path), _NO_ARRIVALS)
+        unseen, growing = arrivals.unseen, arrivals.growing
+        running, waiting = statistics.numAppsRunning, statistics.numAppsPending
+        containers = statistics.allocatedContainers + statistics.pendingContainers
+        container_memory = (statistics.allocatedMemoryMB + statistics.pendingMemoryMB) / (containers or 1)
+        return Load(
+            memory,
+            vcores,
+            statistics.allocatedMemoryMB + statistics.reservedMemoryMB,
+            statistics.allocatedVCores + statistics.reservedVCores,
+            # A job that its queue has not yet activated shows no master either.
+            round(max(statistics.pendingMemoryMB, waiting * container_memory * bool(running)) + unseen.memory),
+            round(statistics.pendingVCores + unseen.vcores),
+            running,
+            round(waiting + unseen.jobs),
+            worker_memory=max(containers - running - waiting, 0) * container_memory,
+            young_jobs=arrivals.young_jobs,
+            growth_memory=growing.growth + unseen.growth,
+            unsized_jobs=growing.unsized + unseen.unsized,
+        )
+
+    def _in_partition(self, partition: str, path: str) -> Load:
+        most = self.facts.share_of(path, partition).effectiveMaxCapacity
+        usage = self._usage(partition, path)
+        arrivals = self._arrivals.get((partition, path), _NO_ARRIVALS)
+        coming = arrivals.growing.plus(arrivals.unseen)
+        vcores = most.virtual_cores if usage.used_vcores <= most.virtual_cores else 0
+        return Load(most.memory, vcores, *usage, growth_memory=coming.growth, unsized_jobs=coming.unsized)
+
+    def _usage(self, partition: str, path: str) -> Usage:
+        if path != "root":
+            return self.limits[path].usage.get(partition, _NO_USAGE) if path in self.limits else _NO_USAGE
+        # The page gives none for the root itself.
+        children = self.facts.queues["root"].childQueues if "root" in self.facts.queues else ()
+        parts = (self._usage(partition, f"root.{child.queueName}") for child in children)
+        return Usage(*map(sum, zip(*parts, strict=True)))
+
+    def queue(self, name: str, partition: str = "") -> QueueView | None:
+        path = self.facts.paths_by_name.get(name)
+        if path is not None and (partition, path) not in self._views:
+            self._views[partition, path] = self._queue_view(path, partition)
+        return None if path is None else self._views[partition, path]
+
+    def _queue_view(self, path: str, partition: str) -> QueueView:
+        facts, info = self.facts, self.facts.queues[path]
+        limits = self.limits.get(path) or QueueLimits(is_leaf=not info.childQueues)
+        lineage = [path.rsplit(".", levels)[0] for levels in range(path.count(".") + 1)]
+        most_resources = self._most_resources(lineage, partition)
+        if partition:
+            load, share = self._in_partition(partition, path), facts.share_of(path, partition)
+            guaranteed = share.effectiveMinCapacity.memory / (load.memory or 1)
+        else:
+            overall, (guaranteed, most) = self.overall(), facts.queue_shares[path]
+            memory, vcores = overall.memory * most, overall.vcores * most
+            if most_resources and overall.memory:
+                memory = min(memory, float(most_resources.get(MEMORY, memory)))
+                vcores = min(vcores, float(most_resources.get(VCORES, vcores)))
+            load = self._load(info.queueStatistics, path, memory, vcores)
+            guaranteed = min(guaranteed * overall.memory / memory, 1) if memory else 0
+        unseen = self._arrivals.get(("", path), _NO_ARRIVALS).unseen.jobs
+        jobs = info.queueStatistics.numAppsRunning + info.queueStatistics.numAppsPending + unseen
+        most_running = min(self._most_running(each) for each in lineage)
+        # The fair scheduler does not say which queues it has created itself, but those have no limits.
+        has_limits = most_running < UNLIMITED or info.minResourceMemory > 0 or load.memory < total_memory(self.root)
+        return QueueView(
+            path,
+            all(facts.queues[each].state == pb.Q_RUNNING for each in lineage),
+            load,
+            guaranteed,
+            is_leaf=limits.is_leaf and not info.childQueues,
+            is_declared=has_limits if facts.is_fair else not limits.is_dynamic,
+            largest_container=limits.largest_container,
+            most_resources=most_resources,
+            labels=None if "*" in info.accessibleNodeLabels else frozenset(info.accessibleNodeLabels),
+            default_label=info.defaultNodeLabelExpression.strip(),
+            jobs_left=limits.most_applications - jobs,
+            users_at_limit=limits.users_at_limit if jobs >= limits.most_per_user else frozenset(),
+            runs_jobs=most_running > 0,
+        )
+
+    def _most_running(self, path: str) -> int:
+        info = self.facts.queues[path]
+        for name in ("maxRunningApp", "maxParallelApps"):
+            if info.HasField(name):
+                return int(getattr(info, name))
+        return self.limits[path].most_running if path in self.limits else UNLIMITED
+
+    def _most_resources(self, lineage: list[str], partition: str) -> Amounts | None:
+        """What the queue may have in all, where that is a hard limit. Older RMs say it only on the page."""
+        if not self.facts.is_fair:
+            share = self.facts.share_of(lineage[0], partition)
+            # The capacity scheduler lets a master exceed a small maximum, but not one of nothing.
+            return (
+                {MEMORY: 0}
+                if share.HasField("effectiveMaxCapacity") and not share.effectiveMaxCapacity.memory
+                else None
             )
-            queues[path] = QueueView(path, info.state == pb.Q_RUNNING, load, guaranteed / most)
-        return None if path is None else queues[path]
+        found = [self.limits[path].most_resources for path in lineage if path in self.limits]
+        most_memory = (self.facts.queues[path].maxResourceMemory for path in lineage)
+        found += [{MEMORY: each} for each in most_memory if each < self.facts.queues["root"].maxResourceMemory]
+        return {name: min(each[name] for each in found if name in each) for some in found for name in some} or None
 
-    return overall, queue
+    def creates_queue(self, name: str) -> bool:
+        """By Hadoop's defaults, the fair scheduler creates any queue, though not below a leaf."""
+        parent, levels = name, 0
+        while parent and parent not in self.facts.queues:
+            parent, levels = parent.rpartition(".")[0], levels + 1
+        limits = self.limits.get(parent)
+        if self.facts.is_fair:
+            return not (limits and limits.is_leaf)
+        return limits is not None and levels <= limits.creates_levels

@@ -1,16 +1,18 @@
 """One sub-cluster as this router sees it now."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from policies.foresight import queue_for
 from policies.model import Job, MemberView
 from router.core.calls import Call, NoReply, NotSent, Unreachable
 from router.core.members import endpoints
 from router.core.members.endpoints import Endpoint
 from router.core.members.facts import Facts
-from router.core.members.load import NO_DEMAND, Demand, loads, total_memory
+from router.core.members.load import Loads, total_memory
+from router.core.members.queue_limits import QueueLimits
 from router.core.members.warm_up import Recovery
 from statestore.records import DrillKind, DrillPlan, Intent, SubClusterInfo, SubClusterState
 from yarnproto import pb
@@ -35,9 +37,7 @@ class Member:
         self.load = _NO_LOAD
         self.active_nodes = 0
         self.hosts: frozenset[str] = frozenset()
-        # By this router, since `load` and since the queue tree were read.
-        self._placed = NO_DEMAND
-        self._placed_by_queue: dict[str, Demand] = {}
+        self._loads = Loads()
         self._view: tuple[object, MemberView] | None = None
         self.recovery = Recovery()
         # The drill whose fault is on here, and whether a probe or canary has run into its blackout.
@@ -51,6 +51,7 @@ class Member:
         self._on_failover: dict[Callable[[int], None], None] = {}
         self.probe_wanted = asyncio.Event()
         self.facts_wanted = asyncio.Event()
+        self.limits_wanted = asyncio.Event()
         self._answering = asyncio.Event()
         self._answering.set()
         if self.is_removed:
@@ -77,7 +78,11 @@ class Member:
             return "not answering"
         if self.refusal is not None:
             return f"refuses the router's probes: {self.refusal}"
-        return None if self.active_nodes else "has no nodes"
+        return None if self.active_nodes or (self.is_elastic and self.load is not _NO_LOAD) else "has no nodes"
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.info.labels.get("elastic", "").lower() == "true"
 
     @property
     def is_load_known(self) -> bool:
@@ -96,20 +101,24 @@ class Member:
     def view(self) -> MemberView:
         """As the policies see it. It is built again only when something that it shows has changed."""
         facts, obstacle, ramp = self.facts, self.obstacle, self.recovery.ramp
-        basis = (facts, self.load, self.info, obstacle, ramp, self._placed, self.hosts)
+        basis = (self._loads.version, self.info, obstacle, ramp, self.hosts)
         if self._view is None or self._view[0] != basis:
-            load, queue = loads(facts, self.load, self._placed, self._placed_by_queue)
+            loads, is_known = self._loads, facts.learned_with_nodes or (facts.known and self.is_elastic)
             view = MemberView(
                 id=self.id,
                 obstacle=obstacle,
                 ramp=ramp,
                 labels=self.info.labels,
-                largest_container=facts.largest_container if facts.learned_with_nodes else None,
+                largest_container=facts.largest_container if is_known else None,
                 node_labels=facts.label_names,
                 hosts=self.hosts,
-                load=load,
-                queue=queue,
+                load=loads.overall(),
+                queue=loads.queue,
                 is_scheduler_known=bool(self.scheduler_addresses),
+                is_fair=facts.is_fair,
+                is_elastic=self.is_elastic,
+                creates_queue=loads.creates_queue,
+                partition=loads.in_partition,
             )
             self._view = basis, view
         return self._view[1]
@@ -161,12 +170,11 @@ class Member:
 
     def count_placement(self, job: Job) -> None:
         """Until the next probe shows the job, so that a burst does not pile onto one member."""
-        self._placed = self._placed.plus(job)
-        if path := self.facts.paths_by_name.get(job.queue):
-            self._placed_by_queue[path] = self._placed_by_queue.get(path, NO_DEMAND).plus(job)
+        self._loads.count_placement(job, queue_for(job, self.view))
 
-    def note_load(self, nodes: int, load: pb.QueueStatisticsProto) -> None:
-        self.active_nodes, self.load, self._placed, self.refusal = nodes, load, NO_DEMAND, None
+    def note_load(self, nodes: int, load: pb.QueueStatisticsProto, now: float) -> None:
+        self.active_nodes, self.load, self.refusal = nodes, load, None
+        self._loads.note_root(load, now)
         if nodes and not self.facts.learned_with_nodes:
             self.facts_wanted.set()
 
@@ -177,21 +185,30 @@ class Member:
         if not self.in_blackout:  # A drill's outage is not held against it.
             self.recovery.observe(self.sickness is None, now)
 
-    def note_facts(self, facts: Facts, all_read_at: float | None = None) -> None:
+    def note_facts(self, facts: Facts, now: float, all_read_at: float | None = None) -> None:
         """Without `all_read_at`, only the queues have been read again."""
-        if facts != self.facts or self._placed_by_queue:
-            self.facts, self._placed_by_queue, self._view = facts, {}, None
+        old, self.facts = self.facts, self.facts if facts == self.facts else facts
+        self._loads.note_facts(self.facts, now)
+        is_changed = self.facts.queues.keys() != old.queues.keys() or facts.web_addresses != old.web_addresses
+        if is_changed or self._loads.may_have_users_at_limit():
+            self.limits_wanted.set()
         if all_read_at is not None:
             self.facts_time = all_read_at
+
+    def note_limits(self, limits: Mapping[str, QueueLimits]) -> None:
+        self._loads.note_limits(limits)
 
     def note_hosts(self, hosts: frozenset[str]) -> None:
         self.hosts = hosts
 
-    def recall(self, facts: Facts) -> None:
+    def recall(self, facts: Facts, now: float) -> None:
         """What any router last knew stands until the member itself has answered."""
         if facts.incarnation == self.info.incarnation and not self.facts.known:
             self.facts = facts
             self.load = facts.queues["root"].queueStatistics if "root" in facts.queues else self.load
+            self._loads.note_facts(facts, now)
+            self._loads.note_root(self.load, now)
+            self._loads.lose_count()
 
     def follow_drill(self, plan: DrillPlan | None) -> None:
         self.drill = plan if plan and plan.sub_cluster == self.id else None
@@ -226,6 +243,7 @@ class Member:
     def mark_silent(self, reason: str) -> None:
         self.silence = reason
         self._answering.clear()
+        self._loads.lose_count()
         for notify in list(self._on_silence):
             notify(self)
 
