@@ -10,6 +10,7 @@ from bench import (
     console,
     contenders,
     failover,
+    growing_jobs,
     placement,
     relay,
     side_by_side,
@@ -69,6 +70,12 @@ def decisions() -> None:
 def simulated_waits() -> None:
     """Waiting times on 20 simulated members, over several shapes of workload."""
     placement.simulated_waits()
+
+
+@app.command(name="growing-jobs")
+def growth(*, seeds: int = 5) -> None:
+    """Time lost to waiting by jobs that grow, beside release 0.1.0 and one pooled cluster of the same size."""
+    growing_jobs.run(seeds)
 
 
 @app.command

@@ -13,6 +13,7 @@ from router.core.calls import Caller, Unavailable
 from router.core.context import Core
 from router.core.homes import summaries
 from router.core.homes.ledger import may_have_twin
+from router.core.homes.mixed_traffic import QueueTraffic
 from router.core.homes.search import Sighting, application_inquiry, reservation_inquiry, search
 from router.core.homes.twins import is_same_application
 from router.core.members.facts import LAST_KNOWN_FACTS, Facts
@@ -57,6 +58,8 @@ class Sweeper:
             try:
                 if await self._store.hold_lease("sweep", self._name, 3 * pause):
                     await self.sweep()
+                else:
+                    self._federation.counters.overtaking.clear()
             except StoreUnavailable:
                 pass  # The supervisor reports the outage.
             except Exception:
@@ -96,7 +99,9 @@ class Sweeper:
         unseen = {home.id: home for home in await self._store.list_homes(member.id, closed=False)}
         if any(home.incarnation != member.info.incarnation for home in unseen.values()):
             await self._federation.refresh()  # If another cluster has taken its id, it falls silent here.
-        await self._take_in(member, pb.GetApplicationsRequestProto(application_states=states.UNFINISHED), unseen, {})
+        traffic, unfinished = QueueTraffic(), pb.GetApplicationsRequestProto(application_states=states.UNFINISHED)
+        await self._take_in(member, unfinished, unseen, {}, traffic)
+        self._federation.counters.overtaking[member.id,] = 0 if member.facts.is_fair else sum(traffic.mixed.values())
         known = self._ended.get(member, {})
         since = max(max(known.values(), default=0) - _FINISH_SLACK_MS, 0)
         ended = pb.GetApplicationsRequestProto(application_states=states.FINAL, finish_begin=since)
@@ -107,7 +112,12 @@ class Sweeper:
             await asyncio.gather(*(self._ask_about(member, home) for home in missing))
 
     async def _take_in(
-        self, member: Member, request: pb.GetApplicationsRequestProto, unseen: dict[str, Home], known: dict[str, int]
+        self,
+        member: Member,
+        request: pb.GetApplicationsRequestProto,
+        unseen: dict[str, Home],
+        known: dict[str, int],
+        traffic: QueueTraffic | None = None,
     ) -> dict[str, int]:
         """Records one list, and gives the finish times of the ended applications in it."""
         answer = await self._federation.ask(member, "getApplications", request, _CALL_SECONDS)
@@ -120,6 +130,8 @@ class Sweeper:
                 home = unseen.pop(home_id, None)
                 if home is not None:
                     self._homes.experience.note_report(home, member, report, is_first=home.phase == Phase.CLAIMED)
+                if traffic is not None:
+                    traffic.add(home_id, summary.queue)
                 if summary.state in states.FINAL:
                     ended[home_id] = summary.finish_ms
                 if (home is None and home_id not in known) or (home is not None and home.summary != summary):

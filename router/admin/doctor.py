@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from policies import parsing
+from router.admin import doctor_placement
 from router.core.calls import ANONYMOUS, Call, Caller, Unavailable
 from router.core.context import Core
 from router.core.federation import Federation
@@ -61,12 +62,14 @@ async def diagnose(web: HttpClient, kerberos: "Kerberos | None", setup: Setup, c
         return [finding async for finding in findings]
 
     checks = [_store(federation), *(_member(federation, web, member) for member in federation.members)]
+    checks += [doctor_placement.of_member(federation, member) for member in federation.members]
     if kerberos is not None:
         # Any user but the router's own shows whether it may act for others.
         user = call.caller.user if call.caller.user not in (ANONYMOUS, federation.router_caller.user) else "nobody"
         checks += [_login(kerberos), *(_proxying(federation, web, member, user) for member in federation.members)]
     found = [finding for findings in await asyncio.gather(*map(collect, checks)) for finding in findings]
     found += [*_relay(setup), *_proxy_users(federation, setup)]
+    found += doctor_placement.container_sizes(federation.members)
     return api.Diagnosis(findings=[*found, *await asyncio.to_thread(list, _federation(federation))])
 
 

@@ -28,6 +28,7 @@ class Counters:
         self.placements: Counter[tuple[str, ...]] = Counter()
         self.refusals: Counter[tuple[str, ...]] = Counter()
         self.relayed: Counter[tuple[str, ...]] = Counter()  # the masters' connections that are open now
+        self.overtaking: Counter[tuple[str, ...]] = Counter()  # as this worker's last sweep saw it
         self.relay_failures: Counter[tuple[str, ...]] = Counter()
 
     def note_store_time(self, operation: str, seconds: float) -> None:

@@ -24,7 +24,12 @@ if TYPE_CHECKING:
 _SHARING_SECONDS = 1.0
 # The counts of a worker that has ended stay, so that no counter falls. Its gauges do not.
 _ENDED_SECONDS = 5.0
-_GAUGES = ("held", "relayed")
+# The field of `Counters`, and the metric's name and meaning. Each has a value for every sub-cluster.
+_WORKERS_GAUGES = [
+    ("relayed", "relay_connections", "Masters' open connections."),
+    ("overtaking", "overtaking_applications", "Jobs that went straight to an RM, in queues that have routed ones."),
+]
+_GAUGES = ("held", *(row[0] for row in _WORKERS_GAUGES))
 _HELD_SECONDS = 1.0
 _PREFIX = "yarn_router_"
 # The field of `Counters`, and the metric's name, meaning and labels.
@@ -67,7 +72,7 @@ class Metrics:
             *(("store", labels, histogram) for labels, histogram in counters.store.items()),
             *(
                 (source, labels, [float(count)])
-                for source in ("relayed", *(row[0] for row in _COUNTERS))
+                for source in [row[0] for row in _WORKERS_GAUGES] + [row[0] for row in _COUNTERS]
                 for labels, count in getattr(counters, source).items()
             ),
             ("held", (), [sum(call.started < long_ago for call in self._dispatcher.waiting)]),
@@ -110,10 +115,11 @@ class Metrics:
             for values, (count,) in totals[source].items():
                 counter.add_metric(values, count)
             yield counter
-        relayed = GaugeMetricFamily(_PREFIX + "relay_connections", "Masters' open connections.", labels=["sub_cluster"])
-        for member in federation.members:
-            relayed.add_metric([member.id], totals["relayed"].get((member.id,), [0])[0])
-        yield relayed
+        for source, name, meaning in _WORKERS_GAUGES:
+            gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=["sub_cluster"])
+            for member in federation.members:
+                gauge.add_metric([member.id], totals[source].get((member.id,), [0])[0])
+            yield gauge
         for name, meaning, value in (
             ("held_calls", "Calls that have waited for more than a second.", totals["held"][()][0]),
             ("store_up", "Whether the store answers.", federation.store.breaker.outage is None),

@@ -19,9 +19,12 @@ def application_report(application: SimulatedApplication, cluster_name: str, now
     context, is_running = application.context, application.state == pb.RUNNING
     used = resource(application.memory, application.vcores) if is_running else resource(0, 0)
     ran_ms = (application.finish_ms or now_ms) - application.launch_ms if application.launch_ms else 0
+    attempt = -1 if application.state == pb.FAILED and not application.launch_ms else 1
     return pb.ApplicationReportProto(
         applicationId=context.application_id,
-        currentApplicationAttemptId=pb.ApplicationAttemptIdProto(application_id=context.application_id, attemptId=1),
+        currentApplicationAttemptId=pb.ApplicationAttemptIdProto(
+            application_id=context.application_id, attemptId=attempt
+        ),
         user=application.user,
         queue=application.queue,
         name=context.application_name,
@@ -71,6 +74,7 @@ def queue_info(scheduler: Scheduler, path: str, vcores: int, leaves: Collection[
         state=pb.Q_RUNNING if path == "root" or scheduler.queues[path].is_running else pb.Q_STOPPED,
         accessibleNodeLabels=["*"],
         queueStatistics=pb.QueueStatisticsProto(
+            numAppsSubmitted=sum(leaf.submitted for leaf in leaves),
             numAppsRunning=running,
             numAppsPending=waiting,
             allocatedContainers=running,

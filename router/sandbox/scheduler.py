@@ -45,6 +45,7 @@ class SimulatedQueue:
     path: str
     share: float
     is_running: bool = True
+    submitted: int = 0
     waiting: deque[SimulatedApplication] = field(default_factory=deque)
     # Applications, memory and cores.
     allocated: list[int] = field(default_factory=lambda: [0, 0, 0])
@@ -90,6 +91,7 @@ class Scheduler:
             # As on a real RM, the submit itself succeeds.
             self._close(application, pb.FAILED, f"Queue {application.queue} is unknown or stopped.")
         else:
+            queue.submitted += 1
             queue.waiting.append(application)
             _count(queue.pending, application, +1)
             self._launch()

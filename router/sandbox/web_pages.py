@@ -78,6 +78,12 @@ class _Visit:
         }
         return 200, {"clusterMetrics": metrics}, ""
 
+    def scheduler(self) -> _Page:
+        names = (path.removeprefix("root.") for path in self._rm.cluster.scheduler.queues)
+        leaves = [{"type": "capacitySchedulerLeafQueueInfo", "queueName": name} for name in names]
+        root = {"type": "capacityScheduler", "queueName": "root", "queues": {"queue": leaves}}
+        return 200, {"scheduler": {"schedulerInfo": root}}, ""
+
     def applications(self) -> _Page:
         wanted = WebRequest(query=[WebRequest.Parameter(name=k, value=v) for k, v in self._request.query.items()])
         filters = {field.name: value for field, value in shapes.list_request(wanted).ListFields()}
@@ -111,6 +117,7 @@ class _Visit:
 _PAGES: dict[str, Callable[[_Visit], _Page]] = {
     "GET /info": _Visit.info,
     "GET /metrics": _Visit.metrics,
+    "GET /scheduler": _Visit.scheduler,
     "GET /apps": _Visit.applications,
     "POST /apps": _Visit.submit,
     "GET /apps/{app}": _Visit.application,

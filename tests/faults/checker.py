@@ -43,6 +43,8 @@ class History:
     # When the store went back to before its last change of a record.
     records_rewound: dict = field(default_factory=lambda: defaultdict(list))
     members_removed: dict = field(default_factory=dict)
+    # By application: the sub-clusters that refused it in their replies.
+    refusals: dict = field(default_factory=lambda: defaultdict(list))
     ids_repeated: list = field(default_factory=list)
     # By application: the reservation that it names.
     reservations: dict = field(default_factory=dict)
@@ -60,6 +62,12 @@ class History:
             for reserved in self.stays[self.reservations[application_id]]
             for stay in self.stays[application_id]
         )
+
+    def _outlives(self, application_id, kill):
+        """An RM that has forgotten an application may start it again, as it would without a router."""
+        stays = self.stays[application_id]
+        has_ended_there = any(stay.end < math.inf and stay.start < kill.end for stay in stays)
+        return not has_ended_there and any(stay.ran and stay.finished > kill.end for stay in stays)
 
     def _broken_for(self, home_id):
         stays, owner = self.stays[home_id], self.owners[home_id]
@@ -95,6 +103,8 @@ class History:
             if not is_excused and any(stay.start < moment < min(stay.finished, stay.end) for stay in first_run):
                 yield "a live record was deleted"
         for each in self.exchanges[home_id]:
+            if each.kind == "kill" and each.outcome == "ok" and self._outlives(home_id, each):
+                yield "ran after a kill"
             if each.outcome == "not found" and was_there(each.start, each.end):
                 yield "a false not-found"
             if each.is_accepted and not any(stay.start <= each.end for stay in stays):

@@ -33,6 +33,8 @@ from tests.faults.clients import Client
 from tests.faults.world import (
     EPOCH,
     LONGEST_DELAY,
+    MANNERS,
+    PICKY,
     Backend,
     Database,
     Life,
@@ -51,6 +53,7 @@ _NEW = pb.GetNewApplicationResponseProto(maximumCapability={"memory": 8192, "vir
 _FACTS = Facts(_NEW, learned_with_nodes=True)
 _FIRST_PULSE = Pulse("origin", "first", (EPOCH - 60) * 1000, EPOCH * 1000)
 _LONG, _SHORT = launch(["sleep", "999999"]), launch(["sleep", "0.5"])
+_PICKY = launch(["sleep", "999999"], name=PICKY)
 _REFUSED = launch(["sleep", "1"], tags=map(str, range(11)))
 # One outlasts every history, one ends before its record's time is up, and one is refused.
 _LASTING, _BRIEF, _PAST = (
@@ -152,7 +155,8 @@ class World:
         self.weather = Weather(self.random)
         self.database = Database(self.history, self.clock)
         self.rms = {
-            name: ResourceManager(name, self.history, self.weather) for name in "abc"[: self.random.choice((2, 2, 3))]
+            name: ResourceManager(name, self.history, self.weather, self.random.choice(MANNERS))
+            for name in "abc"[: self.random.choice((2, 2, 3))]
         }
         for name in self.rms:
             self.database.put(Document(MEMBERS.name, name, 1, msgspec.json.encode(SubClusterInfo(name, (name,)))), 0)
@@ -227,7 +231,9 @@ class World:
             return
         if reservation_id:
             self.history.reservations[application_id] = reservation_id
-        context = _LONG if has_started else random.choice((_LONG, _LONG, _SHORT, _SHORT, _REFUSED))
+        context = (
+            _LONG if has_started else random.choice((_LONG, _LONG, _SHORT, _SHORT, _REFUSED, _PICKY, _PICKY, _PICKY))
+        )
 
         async def submit(client, job):
             await client.submit(application_id, _naming(reservation_id, job) if reservation_id else job)
@@ -238,6 +244,8 @@ class World:
 
         if random.random() < 0.1:
             self.spawn(self.squat(application_id))
+        if random.random() < 0.3:
+            self.spawn(self.kill_early(application_id, user))
         # A client that has timed out sends again while its first call is still under way.
         await asyncio.gather(
             *(sender(job) for job in (context, random.choice((context, _LONG)), context)[: random.choice((1, 2, 2, 3))])
@@ -247,6 +255,10 @@ class World:
             await submit(self.patient_client(user), context)
         await self.pause(1)
         await random.choice((self.client(user).poll, self.client(user).kill))(application_id)
+
+    async def kill_early(self, application_id, user):
+        await self.pause(0.3)
+        await self.client(user).kill(application_id)
 
     async def squat(self, application_id):
         """Another user sends a job that no RM takes under this id."""

@@ -5,6 +5,7 @@ import pytest
 from router.core.calls import NoReply, NotSent
 from router.core.homes import forward, new_ids
 from router.core.homes.claim import Claimant
+from router.core.homes.ledger import KILL_COMPLETED
 from router.core.members.member import Member
 from router.sweep import Sweeper
 from statestore.records import Phase
@@ -74,6 +75,23 @@ async def lose_sight_of_the_reservation(real, forwarder, call, home_id, inquiry)
     return None
 
 
+async def move_a_job_that_the_rm_kept(real, sender, home):
+    return True
+
+
+async def call_it_killed_while_it_moves(real, forwarder, call, home, not_found):
+    if call.method.name == "forceKillApplication" and home.phase == Phase.CLAIMED:
+        return KILL_COMPLETED
+    return await real(forwarder, call, home, not_found)
+
+
+def test_refused_jobs_move():
+    def has_moved(history):
+        return any(stay.member not in by for each, by in history.refusals.items() for stay in history.stays[each])
+
+    assert sum(has_moved(simulate(seed)) for seed in range(200)) >= 5
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "violation"),
     [
@@ -86,6 +104,8 @@ async def lose_sight_of_the_reservation(real, forwarder, call, home_id, inquiry)
         (new_ids, "_with_next_block", count_on_from_the_store, "given out twice"),
         (Claimant, "_swap", send_a_reservation_before_its_claim_is_durable, "ran in two sub-clusters: reservation"),
         (forward.Forwarder, "locate", lose_sight_of_the_reservation, "ran away from its reservation"),
+        (Claimant, "_has_left_no_trace", move_a_job_that_the_rm_kept, "ran in two"),
+        (forward.Forwarder, "_not_at_home", call_it_killed_while_it_moves, "ran after a kill"),
     ],
 )
 def test_the_checker_catches_a_planted_bug(monkeypatch, owner, name, bug, violation):

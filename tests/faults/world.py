@@ -8,11 +8,15 @@ from router.core.calls import NoReply, Unreachable
 from statestore.backend import MEMBER_KIND, ONLY, PULSE_KIND, StoreUnavailable
 from tests.faults.checker import Stay
 from tests.faults.plan import ReservingCluster
-from yarnproto import ids, pb, states
+from yarnproto import errors, ids, pb, states
+from yarnproto.errors import HadoopError
 
 EPOCH = 1_800_000_000
 # No message or write is under way for longer. The core relies on such a bound before it closes a claim.
 LONGEST_DELAY = 2.0
+# The name of a job that each RM treats in a manner of its own.
+PICKY = "picky"
+MANNERS = ("takes", "takes", "refuses", "refuses", "refuses", "fails", "keeps")
 
 
 class VirtualTimeLoop(asyncio.BaseEventLoop):
@@ -175,13 +179,28 @@ class Backend:
 class ResourceManager(ReservingCluster):
     """It acknowledges an application before it has saved it, and a failover loses what is unsaved."""
 
-    def __init__(self, name, history, weather):
+    def __init__(self, name, history, weather, manner):
         self._loop = asyncio.get_running_loop()
         super().__init__(name, clock=lambda: EPOCH + self._loop.time())
         self.is_up = True
         self._history = history
         self._weather = weather
         self._stays, self._reservation_stays = {}, {}
+        self._manner = manner
+
+    def _submit(self, caller, request):
+        """It takes a picky job, refuses it, fails it afterwards, or refuses it and keeps it as FAILED."""
+        context = request.application_submission_context
+        application_id = ids.application_text(context.application_id)
+        if context.application_name != PICKY or self._manner == "takes" or application_id in self.applications:
+            return super()._submit(caller, request)
+        if self._manner != "refuses":
+            context.queue = "unknown"
+            super()._submit(caller, request)
+        if self._manner != "fails":
+            self._history.refusals[application_id].append(self.name)
+            raise HadoopError(errors.YARN, f"{self.name} does not take such jobs.")
+        return b""
 
     def answer(self, method, caller, request):
         answer = super().answer(method, caller, request)

@@ -1,5 +1,4 @@
-"""Three sub-clusters that disagree about most jobs. Their queues are given by weight, by the fair scheduler's file,
-and by percentage and absolute size."""
+"""Three sub-clusters that disagree about most jobs. Two have the capacity scheduler, by weights and by absolute size."""
 
 from contextlib import contextmanager
 
@@ -35,8 +34,8 @@ CAPACITY_QUEUES = {
 FAIR_QUEUES = f"""<allocations>
   <queueMaxAMShareDefault>-1</queueMaxAMShareDefault>
   <queue name="root">
-    <aclSubmitApps> </aclSubmitApps><aclAdministerApps>{ADMINISTRATORS}</aclAdministerApps>
-    <queue name="private"><aclSubmitApps>carol</aclSubmitApps></queue>
+    <aclSubmitApps>alice,carol,mia</aclSubmitApps><aclAdministerApps>{ADMINISTRATORS}</aclAdministerApps>
+    <queue name="private"/>
     <queue name="tiny"><maxResources>512 mb, 4 vcores</maxResources></queue>
     <queue name="idle"><maxRunningApps>0</maxRunningApps></queue>
     <queue name="zero"><maxResources>0 mb, 0 vcores</maxResources></queue>
@@ -44,11 +43,13 @@ FAIR_QUEUES = f"""<allocations>
     <queue name="users" type="parent"/>
     <queue name="small"/><queue name="limited"/><queue name="team"/><queue name="batch"/>
   </queue>
-</allocations>""".replace("<aclSubmitApps> </aclSubmitApps>", "<aclSubmitApps>alice,carol,mia</aclSubmitApps>")
+</allocations>"""
 GPU_QUEUES = {
-    "root.accessible-node-labels.gpu.capacity": 100,
+    **{f"root.{name}.capacity": "[memory=0,vcores=0]" for name in ("default", "batch")},
     "root.batch.accessible-node-labels": "gpu",
-    "root.batch.accessible-node-labels.gpu.capacity": 100,
+    "root.batch.accessible-node-labels.gpu.capacity": "[memory=8192,vcores=8]",
+    "root.accessible-node-labels.gpu.capacity": 100,
+    "root.batch.maximum-applications": 100,
     "root.default.accessible-node-labels": " ",
     "root.acl_administer_queue": ADMINISTRATORS,
 }

@@ -48,7 +48,9 @@ async def test_explain_and_replay_submit_nothing(rig):
     (row,) = (await rig.command("policy", "replay", file)).splitlines()[1:]
     assert row.split() == ["1", "(no", "rule)", "east", "west", "only", "west"]
     assert "sub-cluster     west" in await rig.command("policy", "explain", "--file", file, "--memory", "5000")
-    assert "refused" in await rig.command("policy", "explain", "--resource", "yarn.io/gpu=1")
+    assert "last resort: has no resource yarn.io/gpu" in await rig.command(
+        "policy", "explain", "--resource", "yarn.io/gpu=1"
+    )
     assert len(rig.east.cluster.starts) == 1
 
 

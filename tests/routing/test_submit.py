@@ -33,7 +33,7 @@ async def test_maximum_capability_covers_every_member_and_placement_keeps_those_
     assert (largest.memory, largest.virtual_cores) == (65536, 32)
     assert rig.starts(await rig.client.submit(launch(["x"], memory_mb=60000))) == {"memory": 1}
     assert rig.starts(await rig.client.submit(launch(["x"], vcores=20))) == {"cores": 1}
-    with fails_with(errors.INVALID_RESOURCE_REQUEST, "cores: its largest container"):
+    with fails_with(errors.INVALID_RESOURCE_REQUEST, "than a node has"):
         await rig.client.submit(launch(["x"], memory_mb=60000, vcores=20))
 
 
@@ -93,11 +93,10 @@ async def test_a_submit_that_no_rm_got_leaves_no_claim(rig):
     await until(is_gone)
 
 
-async def test_a_refusal_is_passed_on_and_no_other_member_is_tried(rig):
+async def test_a_refusal_by_all_is_passed_on(rig):
     application_id = await rig.client.new_id()
     with fails_with(errors.YARN, "at most 10 tags"):
         await rig.client.submit(launch(["x"], tags=map(str, range(11))), application_id)
-    assert not [call for call in rig.west.recent_calls if call.caller.user == "alice"]
     assert rig.federation.by_id["east"].silence is None
     await rig.until_phase(application_id, Phase.ABSENT)
     await rig.client.submit(application_id=application_id)

@@ -52,7 +52,7 @@ FLAWS = {
 @given(
     st.lists(st.sampled_from(list(FLAWS)), min_size=4, max_size=4), st.integers(), st.text(max_size=5), st.booleans()
 )
-def test_no_policy_picks_a_filtered_member(name, flaws, seed, user, tiered):
+def test_no_policy_picks_an_unfit_member_while_a_fit_one_may_come(name, flaws, seed, user, tiered):
     def build(member_id, flaw):
         capable = {"memory-mb": 512 if flaw == "small" else 8192, "vcores": 8, "gpu": 1}
         fine = {
@@ -68,9 +68,10 @@ def test_no_policy_picks_a_filtered_member(name, flaws, seed, user, tiered):
     the_job = job(user=user, node_label="ssd", size={"memory-mb": 1024, "gpu": 1})
     decision = decide(rules(text + "targets = [['a', 'b'], ['*']]" * tiered), the_job, members, Random(seed))
     fit = {each.id for each, flaw in zip(members, flaws, strict=True) if flaw is None}
-    assert set(decision.scores) <= fit
-    assert (decision.verdict == Verdict.PLACE) == bool(fit)
     assert (decision.verdict == Verdict.WAIT) == (not fit and "silent" in flaws)
+    assert (decision.verdict == Verdict.PLACE) == (decision.verdict != Verdict.WAIT)
+    # If none is fit, an RM is asked all the same.
+    assert set(decision.scores) <= fit if fit else bool(decision.doubt) == bool(decision.scores)
 
 
 @pytest.mark.parametrize("name", ["weighted", "sticky", "locality"])
@@ -227,7 +228,7 @@ def test_a_queue_is_the_same_under_any_name_and_a_name_may_mean_several():
 
 def test_nobody_waits_for_a_member_without_weight():
     members = [member("a", largest=512), member("b", obstacle="down")]
-    assert pick(rules("policy = 'weighted'\nweights = { a = 1 }"), job(), members) == Verdict.TOO_LARGE
+    assert pick(rules("policy = 'weighted'\nweights = { a = 1 }"), job(), members) == "a"
 
 
 def test_a_stored_plug_in_that_cannot_be_built_fails_only_its_own_jobs():

@@ -72,6 +72,7 @@ class Claimant:
         self._is_only_sender = False  # of a record that had been closed
         self._passed_over: set[str] = set()
         self._refusals: dict[str, HadoopError] = {}
+        self._first_refused: Home | None = None
         self._has_opened_claim = False  # An RM says yes to a repeat too, so only this shows that it was none.
         self._may_be_taken = False
         self._has_started_it = False
@@ -81,8 +82,11 @@ class Claimant:
             return await hold(self._call, self._attempt)
         except HadoopError:
             if self._refusals and self._unsent_claim:
+                # The id stays with the best candidate, and not with the last resort.
                 refused, self._unsent_claim = self._unsent_claim, None
-                self._close_as_refused(refused)
+                self._close_as_refused(
+                    replace(self._first_refused or refused, nonce=refused.nonce, version=refused.version)
+                )
             raise
         finally:
             for claim in filter(None, (self._unsent_claim, self._claim_under_way)):
@@ -128,7 +132,7 @@ class Claimant:
                 if not await self._has_left_no_trace(home):
                     self._close_as_refused(home)
                     raise
-                self._unsent_claim = home
+                self._unsent_claim, self._first_refused = home, self._first_refused or home
                 self._submission.on_refused(self._federation.by_id[home.sub_cluster], refusal)
         return await self._send_again(self._fixed_home)
 

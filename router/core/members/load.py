@@ -77,6 +77,8 @@ class Loads:
             arrivals.lose_count()
 
     def in_partition(self, partition: str) -> tuple[Load, QueueLookUp]:
+        if "root" not in self.facts.queues or not self.facts.queues["root"].queueConfigurationsMap:
+            partition = ""  # Its scheduler has none.
         return self.overall(partition), partial(self.queue, partition=partition)
 
     def count_placement(self, job: Job, queue: QueueView | None) -> None:

@@ -90,6 +90,10 @@ class Member:
         return self.silence is None and self.refusal is None and self.load is not _NO_LOAD
 
     @property
+    def are_limits_known(self) -> bool:
+        return bool(self._loads.limits)
+
+    @property
     def in_blackout(self) -> bool:
         return self.drill is not None and self.drill.kind == DrillKind.BLACKOUT
 
