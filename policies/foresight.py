@@ -136,7 +136,7 @@ def _of_queue(job: Job, queue: QueueView) -> _Finding:
         return Prospect.FAILS, f"{queue.path} is a parent queue"
     if queue.jobs_left < 1 or job.user in queue.users_at_limit:
         return Prospect.FAILS, f"queue {queue.path} is at its limit of applications"
-    if not queue.runs_jobs:
+    if not queue.most_running:
         return Prospect.HANGS, f"queue {queue.path} may run no applications"
     return None
 

@@ -45,7 +45,10 @@ def demand_with(job: Job, member: MemberView, usual: float = 0) -> float:
     if overall > 1 and queue.guaranteed:
         # A queue below its guarantee is served first, so other queues' backlog is not ahead of it.
         overall = min(overall, max(1 + _NEAR_EQUAL, in_queue / queue.guaranteed))
-    return max(overall, in_queue)
+    # The capacity scheduler always lets one master run.
+    slots = max(min(queue.most_running, queue.masters_memory / (queue.master_memory or memory or 1)), 1)
+    by_masters = (queue.load.running_jobs + queue.load.waiting_jobs + 1) / slots
+    return max(overall, in_queue, by_masters if by_masters > 1 else 0)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,10 @@ class QueueView(NamedTuple):
     default_label: str = ""
     jobs_left: float = float("inf")  # how many more applications it takes
     users_at_limit: frozenset[str] = frozenset()
-    runs_jobs: bool = True
+    # Jobs wait once this many run, or their masters have this much memory. Each has about `master_memory`.
+    most_running: float = float("inf")
+    masters_memory: float = float("inf")
+    master_memory: float = 0
 
 
 QueueLookUp = Callable[[str], QueueView | None]

@@ -14,7 +14,7 @@ from tests.real.helpers import application_id_in, reports_by_member
 from tests.real.spark import SUM_OF_SQUARES, shell, spark_environment
 from tests.real.unlike_schedulers import unlike_schedulers
 from tests.rig import until
-from yarnproto import pb
+from yarnproto import ids, pb
 from yarnproto.errors import HadoopError
 
 pytestmark = pytest.mark.real
@@ -116,9 +116,10 @@ async def test_every_job_that_some_rm_runs_runs_through_the_router(rig, policy, 
 
 
 async def home_of(rig, user, context):
-    outcome, report = await outcome_of(rig.client.acting_as(user), context)
-    assert outcome == RUNS
-    return report.rmClusterId
+    """Of a job that its RM accepts."""
+    outcome, report = await outcome_of(rig.client.acting_as(user), context, patience=0)
+    assert outcome in (RUNS, WAITS)
+    return (await rig.store.get_home(ids.application_text(report.applicationId))).sub_cluster
 
 
 async def test_a_queue_that_is_made_on_demand_is_tied_to_no_sub_cluster(rig):
@@ -132,6 +133,11 @@ async def test_a_queue_that_is_made_on_demand_is_tied_to_no_sub_cluster(rig):
 async def test_a_queue_at_its_limit_overflows_to_the_next_tier(rig):
     await rig.set_policy("[[rule]]\ntargets = [['capacity'], ['fair']]")
     assert [await home_of(rig, "alice", job("limited")) for _ in range(3)] == ["capacity", "fair", "fair"]
+
+
+async def test_a_queue_whose_masters_have_used_their_share_is_full(rig):
+    await rig.set_policy("[[rule]]\ntargets = [['capacity'], ['fair']]")
+    assert [await home_of(rig, "alice", job("few")) for _ in range(2)] == ["capacity", "fair"]
 
 
 async def test_a_partitions_load_is_its_own(rig):

@@ -1,4 +1,4 @@
-"""Three sub-clusters that disagree about most jobs. Two have the capacity scheduler, by weights and by absolute size."""
+"""Three sub-clusters that disagree about most jobs. One gives its queues weights, and one absolute sizes."""
 
 from contextlib import contextmanager
 
@@ -9,7 +9,7 @@ from tests.real.helpers import succeeded
 FAIR = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FairScheduler"
 ACLS = {"yarn.acl.enable": True, "yarn.admin.acl": "admin,router"}
 ADMINISTRATORS = "admin,router"
-_OPEN = ("default", "batch", "mapped", "small", "limited", "team", "users", "closed", "tiny", "idle")
+_OPEN = ("default", "batch", "mapped", "small", "limited", "team", "users", "closed", "tiny", "idle", "few")
 
 CAPACITY_QUEUES = {
     "root.queues": ",".join((*_OPEN, "private")),
@@ -24,6 +24,7 @@ CAPACITY_QUEUES = {
     "root.closed.state": "STOPPED",
     "root.small.maximum-allocation-mb": 512,
     "root.limited.maximum-applications": 1,
+    "root.few.maximum-am-resource-percent": 0.01,
     "root.team.queues": "etl",
     "root.team.etl.capacity": "1w",
     "root.team.etl.user-limit-factor": 100,
@@ -41,7 +42,7 @@ FAIR_QUEUES = f"""<allocations>
     <queue name="zero"><maxResources>0 mb, 0 vcores</maxResources></queue>
     <queue name="closed" type="parent"/>
     <queue name="users" type="parent"/>
-    <queue name="small"/><queue name="limited"/><queue name="team"/><queue name="batch"/>
+    <queue name="small"/><queue name="limited"/><queue name="team"/><queue name="batch"/><queue name="few"/>
   </queue>
 </allocations>"""
 GPU_QUEUES = {
@@ -49,7 +50,7 @@ GPU_QUEUES = {
     "root.batch.accessible-node-labels": "gpu",
     "root.batch.accessible-node-labels.gpu.capacity": "[memory=8192,vcores=8]",
     "root.accessible-node-labels.gpu.capacity": 100,
-    "root.batch.maximum-applications": 100,
+    **{f"root.{name}.maximum-applications": 100 for name in ("default", "batch")},
     "root.default.accessible-node-labels": " ",
     "root.acl_administer_queue": ADMINISTRATORS,
 }

@@ -181,7 +181,9 @@ class Loads:
             default_label=info.defaultNodeLabelExpression.strip(),
             jobs_left=limits.most_applications - jobs,
             users_at_limit=limits.users_at_limit if jobs >= limits.most_per_user else frozenset(),
-            runs_jobs=most_running > 0,
+            most_running=most_running,
+            masters_memory=limits.masters_memory if limits.masters_memory and not partition else float("inf"),
+            master_memory=limits.master_memory,
         )
 
     def _most_running(self, path: str) -> int:

@@ -28,6 +28,8 @@ class QueueLimits(NamedTuple):
     most_applications: int = UNLIMITED
     most_per_user: int = UNLIMITED
     users_at_limit: frozenset[str] = frozenset()
+    masters_memory: int = 0  # that its masters may have in all, in the default partition
+    master_memory: float = 0  # that each of them has
     usage: Mapping[str, Usage] = {}  # by node label
     # The fair scheduler's.
     most_resources: Mapping[str, int] = {}
@@ -77,6 +79,9 @@ class _Queue(Struct, rename="camel"):
     auto_create_child_queue_enabled: bool = False
     max_applications: int = UNLIMITED
     max_applications_per_user: int = UNLIMITED
+    masters_limit: _Size = msgspec.field(default_factory=_Size, name="AMResourceLimit")
+    masters_usage: _Size = msgspec.field(default_factory=_Size, name="usedAMResource")
+    num_active_applications: int = 0
     users: _Listed[_User] | None = None
     resources: _Listed[_Partition] | None = None
     max_resources: _Size | None = None
@@ -128,6 +133,8 @@ def _walk(queue: _Queue, path: str) -> Iterator[tuple[str, QueueLimits]]:
                 for user in (queue.users.user if queue.users else ())
                 if user.num_active_applications + user.num_pending_applications >= most_per_user
             ),
+            masters_memory=queue.masters_limit.memory,
+            master_memory=queue.masters_usage.memory / max(queue.num_active_applications, 1),
             usage={
                 each.partition_name: Usage(
                     each.used.memory + each.reserved.memory,
