@@ -109,7 +109,7 @@ class _Present:
     def _member(self, name: str) -> Any:
         info = SubClusterInfo(name, ("unused",))
         member = import_module("router.core.members.member").Member(info, lambda _: None, lambda _: None)
-        member.note_facts(import_module("router.core.members.facts").Facts(_NEW, learned_with_nodes=True), 0)
+        member.note_facts(import_module("router.core.members.facts").Facts(_NEW, learned_with_nodes=True))
         return member
 
     def look(self, now: int) -> None:

@@ -39,7 +39,8 @@ def _probe(member: Member, cluster: SimulatedCluster) -> None:
         return cast(bytes, cluster.answer(method, Caller("probe"), request))
 
     now = cluster.scheduler.now_ms / 1000
-    member.note_facts(Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True), now)
+    member.note_facts(Facts(ask("getNewApplication"), ask("getQueueInfo", _TREE), learned_with_nodes=True))
+    member.note_queue_counts(now)
     member.note_load(cluster.nodes, member.facts.queues["root"].queueStatistics, now)
 
 

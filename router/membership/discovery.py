@@ -38,7 +38,7 @@ class Discovery:
     async def recall(self) -> None:
         with suppress(StoreUnavailable):
             if facts := await self._federation.store.get(LAST_KNOWN_FACTS, self._member.id):
-                self._member.recall(facts)
+                self._member.recall(facts, self._federation.now())
 
     async def run(self) -> None:
         member = self._member
@@ -62,6 +62,7 @@ class Discovery:
             log.debug("cannot learn about a sub-cluster", sub_cluster=member.id, reason=str(error))
             return
         member.note_facts(replace(member.facts, queue_tree=tree, **sizes), started if everything else None)
+        member.note_queue_counts(self._federation.now())
         self._on_learned()
 
     async def _sizes(self) -> dict[str, object]:

@@ -10,6 +10,7 @@ from router.core.members.member import Member
 from router.membership.address_learning import AddressLearning
 from router.membership.address_search import ReadConfiguration
 from router.membership.discovery import Discovery
+from router.membership.limits_reader import LimitsReader
 from router.membership.probe import PATIENCE_SECONDS, Prober
 from statestore.backend import StoreError, StoreUnavailable
 
@@ -81,5 +82,8 @@ class Supervisor:
                 await discovery.recall()
             tasks.create_task(discovery.run())
             await addresses.learn()
+            tasks.create_task(addresses.run())
+            limits = LimitsReader(self._federation, member)
+            await limits.read()
             looked.set()
-            await addresses.run()
+            await limits.run()

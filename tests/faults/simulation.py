@@ -104,7 +104,7 @@ class RouterHost:
         if world.goes_back:
             world.spawn(self._watch_store(life))
         for member in federation.members:
-            member.note_facts(_FACTS, 0)
+            member.note_facts(_FACTS)
             member.note_load(1, pb.QueueStatisticsProto(availableMemoryMB=10**6), 0)
             world.spawn(self._probe_on_demand(Prober(federation, member), member, life))
 

@@ -279,7 +279,7 @@ async def test_workers_do_not_share_the_default_port_with_another_routers_worker
 async def test_a_job_that_needs_the_scheduler_address_goes_only_where_it_is_known(rig):
     def forget(name):
         member = rig.federation.by_id[name]
-        member.note_facts(replace(member.facts, scheduler_addresses=()), 0)
+        member.note_facts(replace(member.facts, scheduler_addresses=()))
 
     forget("east")
     spark = launch(["true"], application_type="SPARK")

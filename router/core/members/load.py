@@ -48,8 +48,12 @@ class Loads:
                 arrivals.note(now, _count_of(root), root.numAppsPending)
         self._changed()
 
-    def note_facts(self, facts: Facts, now: float) -> None:
+    def note_facts(self, facts: Facts) -> None:
         self.facts = facts
+        self._changed()
+
+    def note_queue_counts(self, now: float) -> None:
+        facts = self.facts
         for (partition, path), arrivals in list(self._arrivals.items()):
             if path != "root" and path not in facts.queues:
                 del self._arrivals[partition, path]

@@ -189,15 +189,21 @@ class Member:
         if not self.in_blackout:  # A drill's outage is not held against it.
             self.recovery.observe(self.sickness is None, now)
 
-    def note_facts(self, facts: Facts, now: float, all_read_at: float | None = None) -> None:
+    def note_facts(self, facts: Facts, all_read_at: float | None = None) -> None:
         """Without `all_read_at`, only the queues have been read again."""
         old, self.facts = self.facts, self.facts if facts == self.facts else facts
-        self._loads.note_facts(self.facts, now)
+        self._loads.note_facts(self.facts)
         is_changed = self.facts.queues.keys() != old.queues.keys() or facts.web_addresses != old.web_addresses
-        if is_changed or self._loads.may_have_users_at_limit():
+        if is_changed:
             self.limits_wanted.set()
         if all_read_at is not None:
             self.facts_time = all_read_at
+
+    def note_queue_counts(self, now: float) -> None:
+        """The queues in its facts have just been read."""
+        self._loads.note_queue_counts(now)
+        if self._loads.may_have_users_at_limit():
+            self.limits_wanted.set()
 
     def note_limits(self, limits: Mapping[str, QueueLimits]) -> None:
         self._loads.note_limits(limits)
@@ -210,7 +216,7 @@ class Member:
         if facts.incarnation == self.info.incarnation and not self.facts.known:
             self.facts = facts
             self.load = facts.queues["root"].queueStatistics if "root" in facts.queues else self.load
-            self._loads.note_facts(facts, now)
+            self._loads.note_facts(facts)
             self._loads.note_root(self.load, now)
             self._loads.lose_count()
 
