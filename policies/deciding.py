@@ -8,7 +8,7 @@ from random import Random
 
 from policies.foresight import Outlook, Prospect, foresee
 from policies.hadoop import Reject
-from policies.least_loaded import demand_with, usual_growth
+from policies.least_loaded import demand_with
 from policies.model import Job, MemberView, Refusal
 from policies.rules import Rule, RuleSet
 from yarnproto import resources
@@ -82,31 +82,37 @@ def _groups(job: Job, outlooks: list[Outlook], has_choice: bool) -> Iterator[lis
     for each in outlooks:
         if not each.member.obstacle:
             by_prospect.setdefault(each.prospect, []).append(each)
-    if Prospect.SPARE in by_prospect:
-        usual = usual_growth([each.member for each in outlooks])
-        if all(demand_with(job, each.member, usual) > 1 for each in by_prospect.get(Prospect.GOOD, ())):
-            spares = by_prospect[Prospect.SPARE]
-            # One that has no nodes is elastic, and makes room.
-            yield [each for each in spares if not each.member.load.memory or demand_with(job, each.member, usual) <= 1]
+    spares = by_prospect.get(Prospect.SPARE)
+    if spares and all(demand_with(job, each.member) > 1 for each in by_prospect.get(Prospect.GOOD, ())):
+        # One that has no nodes is elastic, and makes room.
+        yield [each for each in spares if not each.member.load.memory or demand_with(job, each.member) <= 1]
+    if fit := sorted(prospect for prospect in by_prospect if prospect <= Prospect.DOUBTFUL):
+        yield from map(by_prospect.__getitem__, fit)
+        return
+    awaited = _awaited(outlooks)
     # An RM's refusal is a better answer than a job that waits for ever.
-    worst = Prospect.HANGS if has_choice else Prospect.FAILED_BEFORE
+    worst = Prospect.HANGS if has_choice else Prospect.FAILED_AS_FORESEEN
     for prospect in sorted(by_prospect):
-        if prospect <= (Prospect.DOUBTFUL if prospect > Prospect.DOUBTFUL and _is_worth_waiting(outlooks) else worst):
+        # The cause of one failure may have passed, which only another try can show.
+        is_retry = prospect == Prospect.FAILED_BEFORE and all(each.is_closed for each in awaited)
+        if prospect <= worst and (is_retry or not awaited):
             yield by_prospect[prospect]
 
 
-def _is_worth_waiting(outlooks: list[Outlook]) -> bool:
-    return any(each.member.obstacle and each.prospect <= Prospect.DOUBTFUL for each in outlooks)
+def _awaited(outlooks: list[Outlook]) -> list[MemberView]:
+    """Those that would run the job, but take none at present."""
+    return [each.member for each in outlooks if each.member.obstacle and each.prospect <= Prospect.DOUBTFUL]
 
 
 def _verdict(job: Job, outlooks: list[Outlook]) -> Verdict:
     """For a job that no RM can be asked about now."""
     down = [each for each in outlooks if each.member.obstacle]
-    if _is_worth_waiting(outlooks):
+    if _awaited(outlooks):
         return Verdict.WAIT
-    if any(resources.excess(job.size, each.member.largest_container or {}) for each in down):
+    known = [(each.member, largest) for each in down if (largest := each.member.largest_container) is not None]
+    if any(resources.excess(job.size, largest) for _, largest in known):
         return Verdict.TOO_LARGE
-    if job.node_label and any(job.node_label not in each.member.node_labels for each in down):
+    if job.node_label and any(job.node_label not in member.node_labels for member, _ in known):
         return Verdict.UNKNOWN_LABEL
     # Its RM may yet map the job to another queue, so only that can say no.
     return Verdict.WAIT if down and len(down) == len(outlooks) else Verdict.REFUSE
@@ -125,8 +131,7 @@ def _choose(decision: Decision, job: Job, tiers: list[list[MemberView]], random:
     }
     full = {}
     if len(tiers) > 1:
-        usual = usual_growth(members)
-        full = {member.id: "full" for member in members if demand_with(job, member, usual) > 1}
+        full = {member.id: "full" for member in members if demand_with(job, member) > 1}
     for passed in (full | cold, cold, full, {}) if full or cold else ({},):
         for tier in tiers:
             candidates = [member for member in tier if member.id not in passed]

@@ -27,8 +27,9 @@ class Prospect(IntEnum):
     REFUSES = 3  # in the submit's reply, so trying it costs nothing
     FAILS = 4
     FAILED_BEFORE = 5
-    HANGS = 6  # It would leave the job waiting for ever.
-    NEVER = 7
+    FAILED_AS_FORESEEN = 6
+    HANGS = 7  # It would leave the job waiting for ever.
+    NEVER = 8
 
 
 class Outlook(NamedTuple):
@@ -53,7 +54,9 @@ def foresee(job: Job, members: Sequence[MemberView]) -> list[Outlook]:
         if partition or queue is not member.queue(job.queue):
             member, queue = _narrowed(job, member, queue, partition)
         if member.largest_container is None:
-            outlooks.append(Outlook(member._replace(obstacle=member.obstacle or "has not answered yet"), *_GOOD))
+            # A queue that no RM has may be one that they map, and is no reason to wait for this one.
+            prospect = Prospect.GOOD if any(queues) else Prospect.FAILS
+            outlooks.append(Outlook(member._replace(obstacle=member.obstacle or "has not answered yet"), prospect, ""))
             continue
         if not member.is_scheduler_known and not member.obstacle and _needs_scheduler_address(job):
             cure = f"give it with `subcluster update {member.id} --scheduler`"
@@ -65,9 +68,8 @@ def foresee(job: Job, members: Sequence[MemberView]) -> list[Outlook]:
                 _of_queue(job, queue) if queue else _of_missing_queue(job, member, is_declared),
                 _of_nodes(job, member, queue, partition),
                 _of_workers(job, member, queue, full_size),
-                _of_earlier_jobs(job, member),
             )
-            finding = max(filter(None, later), default=_GOOD)
+            finding = _with_earlier_jobs(job, member, max(filter(None, later), default=_GOOD))
         outlooks.append(Outlook(member, *finding))
     return outlooks
 
@@ -170,16 +172,17 @@ def _of_workers(job: Job, member: MemberView, queue: QueueView | None, full_size
     if largest >= full_size:
         return None
     if 0 < largest <= past.too_small_mb:
-        prospect = Prospect.FAILED_BEFORE if past.is_surely_too_small else Prospect.DOUBTFUL
+        prospect = Prospect.FAILED_AS_FORESEEN if past.is_surely_too_small else Prospect.DOUBTFUL
         return prospect, f"an earlier run failed where containers have {past.too_small_mb} MB at most"
     if largest < past.worker_mb:
         return Prospect.FAILS, f"an earlier run had workers of {past.worker_mb} MB"
     return None
 
 
-def _of_earlier_jobs(job: Job, member: MemberView) -> _Finding:
+def _with_earlier_jobs(job: Job, member: MemberView, foreseen: tuple[Prospect, str]) -> tuple[Prospect, str]:
     if words := job.past.failures.get(member.id):
-        return Prospect.FAILED_BEFORE, f"failed a job like this: {words}"
+        prospect = Prospect.FAILED_BEFORE if foreseen[0] < Prospect.FAILS else Prospect.FAILED_AS_FORESEEN
+        return max(foreseen, (prospect, f"failed a job like this: {words}"))
     if words := job.past.refusals.get(member.id):
-        return Prospect.DOUBTFUL, f"refused a job like this: {words}"
-    return None
+        return max(foreseen, (Prospect.DOUBTFUL, f"refused a job like this: {words}"))
+    return foreseen

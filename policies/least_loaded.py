@@ -10,6 +10,8 @@ from yarnproto.resources import MEMORY, VCORES
 
 # Members whose demand is within about this much of each other take turns at random.
 _NEAR_EQUAL = 0.03
+# A few very wide jobs elsewhere say little about the next one, and must not make a small member look full.
+_MOST_GUESSED = 0.2
 
 
 def usual_growth(members: Sequence[MemberView]) -> float:
@@ -21,10 +23,11 @@ def usual_growth(members: Sequence[MemberView]) -> float:
     return memory / max(grown_jobs, 1)
 
 
-def _demand(load: Load, memory: float, vcores: float, growth: float, usual: float) -> float:
+def _demand(load: Load, memory: float, vcores: float, growth: float | None, usual: float) -> float:
     """What is used and will be wanted, with the new job, as a fraction of what there is, on the dominant resource."""
     shown = load.used_memory + load.waiting_memory + memory
-    expected = shown + growth + load.growth_memory + load.unsized_jobs * usual
+    usual = min(usual, load.memory * _MOST_GUESSED)
+    expected = shown + (usual if growth is None else growth) + load.growth_memory + load.unsized_jobs * usual
     by_memory = expected / (load.memory or 1)
     if not load.vcores:
         return by_memory
@@ -34,9 +37,9 @@ def _demand(load: Load, memory: float, vcores: float, growth: float, usual: floa
 
 
 def demand_with(job: Job, member: MemberView, usual: float = 0) -> float:
-    """Above 1, the job has to wait. `usual` comes from `usual_growth`."""
+    """Above 1, the job has to wait. `usual` comes from `usual_growth`, and without it nothing is guessed."""
     memory, vcores = float(job.size.get(MEMORY, 0)), float(job.size.get(VCORES, 0))
-    growth = max(job.past.peak_mb - memory, 0) if job.past.peak_mb else usual
+    growth = max(job.past.peak_mb - memory, 0) if job.past.peak_mb else None
     overall = _demand(member.load, memory, vcores, growth, usual)
     queue = member.queue(job.queue)
     if queue is None:
@@ -64,7 +67,7 @@ class LeastLoaded:
 
 def _perhaps_too_small(job: Job, members: Sequence[MemberView]) -> set[str]:
     """Clients are told the largest container of all, so a job's workers may have any size up to that."""
-    if job.worker_size or job.past.worker_mb:
+    if job.worker_size:
         return set()
     sizes = {member.id: largest_memory(job, member) for member in members}
     enough = min(max(sizes.values()), job.past.enough_mb or float("inf"))

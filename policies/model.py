@@ -17,10 +17,10 @@ Weights = dict[str, Annotated[float, Meta(ge=0, le=1e12)]]
 class Past(NamedTuple):
     """What the same user's earlier jobs have taught. A size of 0 is not known."""
 
-    # Of the earlier runs of this job: the memory of a whole run, and of one worker.
+    # Of the earlier runs of this job: the memory of a whole run, and the least that a worker had.
     peak_mb: int = 0
     worker_mb: int = 0
-    # The least that a sub-cluster's largest container had where a run succeeded, and the most where one got no workers.
+    # A largest container that has been enough for its workers, and one with which a run got none.
     enough_mb: int = 0
     too_small_mb: int = 0
     is_surely_too_small: bool = False
@@ -102,6 +102,7 @@ class MemberView(NamedTuple):
     queue: QueueLookUp = lambda name: None
     is_scheduler_known: bool = True  # whether the router can lead a master to its scheduler
     is_fair: bool = False  # It has the FairScheduler.
+    is_closed: bool = False  # by an operator, so perhaps for days
     is_elastic: bool = False  # It starts nodes when it has jobs for them.
     creates_queue: Callable[[str], bool] = lambda name: False
     # Gives `load` and `queue` for a node label. A policy gets them for its job's label already.

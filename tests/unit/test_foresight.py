@@ -85,7 +85,7 @@ def test_a_declared_queue_is_preferred_to_a_new_one_while_it_has_room():
 def test_a_placed_job_counts_across_probes_until_it_has_had_time_to_grow():
     arrivals = Arrivals()
     arrivals.note(0, 7, 0)
-    arrivals.add(Cohort.of(job(past=Past(peak_mb=9 * GB))))
+    arrivals.add(Cohort.of(job(past=Past(peak_mb=9 * GB)), {"memory-mb": 8192}))
     arrivals.note(1, 7, 0)
     assert arrivals.unseen.growth == 8 * GB
     growth = []
@@ -108,7 +108,7 @@ def test_other_routers_jobs_count_but_not_those_that_an_rm_recovers():
 def test_a_job_that_two_probes_have_not_shown_is_forgotten():
     arrivals = Arrivals()
     arrivals.note(0, 0, 0)
-    arrivals.add(Cohort.of(job()))
+    arrivals.add(Cohort.of(job(), {"memory-mb": 8192}))
     for now in (1, 2):
         arrivals.note(now, 0, 0)
     assert (arrivals.unseen.jobs, arrivals.growing.jobs) == (0, 0)
@@ -172,14 +172,14 @@ def test_a_setback_expires(words, is_late, seconds):
     assert after(lesson, now_ms=seconds * 1000 - 1).past != Past()
     assert after(lesson, now_ms=seconds * 1000).past == Past()
     assert after(lesson, the_job=job(queue="other")).past == Past()
-    assert after(lesson, lessons.of_acceptance(job(), "east 1", None)).past == Past()
+    assert after(lesson, lessons.of_acceptance(job(), "east 1", None, 0)).past == Past()
 
 
 def test_a_users_record_is_bounded_and_a_repeat_changes_nothing():
     taught = []
     for number in range(1, 301):
         each = job(name="x" * number, queue=f"q{number}")
-        taught += [run(8192, workers=[GB], the_job=each), lessons.of_acceptance(each, "west 1", "root.real")]
+        taught += [run(8192, workers=[GB], the_job=each), lessons.of_acceptance(each, "west 1", "root.real", 0)]
         taught.append(lessons.of_setback(each, "east 1", "x" * 10_000, True, 0))
     known = learned(*taught)
     assert (len(known.families), len(known.real_queues), len(known.setbacks)) == (200, 50, 50)
@@ -203,7 +203,7 @@ def test_of_two_that_have_failed_a_job_the_one_that_has_its_queue_is_tried():
 
 def test_one_failure_does_not_hold_a_users_jobs_for_hours_behind_a_cordon():
     failure = lessons.of_setback(job(), "east 1", "Failed to renew token", True, 0)
-    members = [member("east", DEFAULT), member("west", DEFAULT, obstacle="cordoned")]
+    members = [member("east", DEFAULT), member("west", DEFAULT, obstacle="cordoned", is_closed=True)]
     assert pick(rules(), after(failure, now_ms=5 * 3600_000), members) == "east"
 
 
@@ -250,7 +250,7 @@ def test_the_rounding_of_a_master_does_not_count_as_its_workers_memory():
 
 def test_a_mapping_to_a_queue_that_has_been_stopped_is_not_believed_for_ever():
     east = member("east", {"default": None, "root.old": QueueView("root.old", False, IDLE)})
-    the_job = after(lessons.of_acceptance(job(), "east 1", "root.old"), now_ms=365 * DAY_MS)
+    the_job = after(lessons.of_acceptance(job(), "east 1", "root.old", 0), now_ms=365 * DAY_MS)
     assert pick(rules(), the_job, [east, member("west", DEFAULT, load=FULL)]) == "east"
 
 

@@ -11,6 +11,7 @@ Loosening any of them lets an application run twice.
 """
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -24,7 +25,7 @@ from router.core.homes.placement import described
 from router.core.homes.search import Inquiry
 from router.core.members.member import Member
 from router.core.retry import hold
-from statestore.backend import Premise
+from statestore.backend import Premise, StoreUnavailable
 from statestore.records import Home, Intent, Phase, Placement, Summary
 from statestore.store import Swap
 from yarnproto import errors, ids
@@ -50,7 +51,9 @@ class Submission:
     inquiry: Callable[[], Inquiry]
     # Called once the call has ended, if an RM has or may have taken its request: with True if that surely started it.
     on_sent: Callable[[bool], None] | None = None
-    on_refused: Callable[[Member, HadoopError], None] = lambda member, refusal: None
+    on_refused: Callable[[Member], None] = lambda member: None
+    # Called once an RM has taken it, with the refusals of others. A job that all refuse says nothing about them.
+    on_moved: Callable[[Mapping[str, HadoopError]], None] = lambda refusals: None
 
 
 class Claimant:
@@ -79,12 +82,15 @@ class Claimant:
 
     async def run(self) -> bytes:
         try:
-            return await hold(self._call, self._attempt)
+            answer = await hold(self._call, self._attempt)
+            if self._refusals:
+                self._submission.on_moved(self._refusals)
+            return answer
         except HadoopError:
             if self._refusals and self._unsent_claim:
                 # The id stays with the best candidate, and not with the last resort.
                 refused, self._unsent_claim = self._unsent_claim, None
-                self._close_as_refused(
+                await self._close_as_refused(
                     replace(self._first_refused or refused, nonce=refused.nonce, version=refused.version)
                 )
             raise
@@ -129,11 +135,11 @@ class Claimant:
                 raise
             except HadoopError as refusal:
                 self._refusals[home.sub_cluster] = refusal
+                self._submission.on_refused(await self._federation.home_of(home))
                 if not await self._has_left_no_trace(home):
-                    self._close_as_refused(home)
+                    await self._close_as_refused(home)
                     raise
                 self._unsent_claim, self._first_refused = home, self._first_refused or home
-                self._submission.on_refused(self._federation.by_id[home.sub_cluster], refusal)
         return await self._send_again(self._fixed_home)
 
     async def _has_left_no_trace(self, home: Home) -> bool:
@@ -143,9 +149,10 @@ class Claimant:
         except (Unavailable, HadoopError):
             return False
 
-    def _close_as_refused(self, home: Home) -> None:
+    async def _close_as_refused(self, home: Home) -> None:
         placement = replace(home.placement, rejected=home.placement.rejected | described(self._refusals))
-        self._federation.in_background(self._homes.close(replace(home, placement=placement), Phase.ABSENT))
+        with suppress(StoreUnavailable):  # The sweep makes up for it.
+            await self._homes.close(replace(home, placement=placement), Phase.ABSENT)
 
     async def _claim(self) -> tuple[Home, bool]:
         """The record now in place, and whether this very write put it there."""

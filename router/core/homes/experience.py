@@ -1,6 +1,7 @@
 """Draws lessons from the RMs' answers, and shares them with the other routers through the store."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace as with_fields
 from functools import reduce
@@ -17,7 +18,8 @@ from router.core.homes.lessons import LESSONS, NOTHING_LEARNED, Lesson, Lessons
 from router.core.homes.search import application_inquiry
 from router.core.members.fanout import ask_one
 from router.core.members.member import Member
-from statestore.backend import StoreUnavailable
+from statestore.backend import StoreError, StoreUnavailable
+from statestore.batching import in_turns
 from statestore.records import Home
 from yarnproto import pb, states
 from yarnproto.errors import HadoopError
@@ -25,8 +27,11 @@ from yarnproto.queue_paths import full_path
 
 # Another router's lesson counts here after this time at the latest.
 _FRESH_SECONDS = 1.0
-_USERS_KEPT = 50_000
+# A user counts once, and once more for each entry of the record. This is about 50 MB.
+_ENTRIES_KEPT = 200_000
+_UNREAD = (float("-inf"), NOTHING_LEARNED)
 _MOST_UNWRITTEN = 100
+_RECORDS_AT_ONCE = 200
 _CALL_SECONDS = 5.0
 _HIDDEN = "N/A"  # the diagnostics that an RM gives a caller who may not view the application
 
@@ -53,36 +58,47 @@ class Experience:
         self._federation = federation
         self._store = federation.store
         # By user: when the record was read, and the record with what this router has learned since.
-        self._known: LRUCache[str, tuple[float, Lessons]] = LRUCache(_USERS_KEPT)
+        self._known: LRUCache[str, tuple[float, Lessons]] = LRUCache(_ENTRIES_KEPT, lambda each: 1 + each[1].size)
+        self._reading: dict[str, asyncio.Task[Lessons]] = {}
         self._unwritten: dict[str, list[Lesson]] = {}
         self._is_writing = False
 
     async def with_past(self, job: Job) -> Job:
-        federation, known = self._federation, self._known.get(job.user)
-        if known is None or federation.now() - known[0] >= _FRESH_SECONDS:
-            known = await self._read(job.user, known[1] if known else NOTHING_LEARNED)
-        if known[1] is NOTHING_LEARNED:
+        federation, (read_at, known) = self._federation, self._known.get(job.user, _UNREAD)
+        if federation.now() - read_at >= _FRESH_SECONDS:
+            if job.user not in self._reading:
+                self._reading[job.user] = asyncio.create_task(self._read(job.user))
+            known = await asyncio.shield(self._reading[job.user])
+        if known is NOTHING_LEARNED:
             return job
-        needs_places = known[1].setbacks or known[1].real_queues
+        needs_places = known.setbacks or known.real_queues
         member_ids = {_place(member): member.id for member in federation.members} if needs_places else {}
-        return with_fields(job, past=known[1].past_of(job, member_ids, self._store.now_ms()))
+        return with_fields(job, past=known.past_of(job, member_ids, self._store.now_ms()))
 
-    async def _read(self, user: str, old: Lessons) -> tuple[float, Lessons]:
-        known = self._known[user] = self._federation.now(), old  # The user's other submits need not read it too.
-        with suppress(StoreUnavailable):
+    async def _read(self, user: str) -> Lessons:
+        """Without the store, what this router knows must do."""
+        before, started = self._known.get(user), self._federation.now()
+        try:
             stored = await self._store.get(LESSONS, lessons.user_key(user))
-            if self._known.get(user) is known:  # Otherwise something was learned meanwhile, which `stored` may lack.
-                self._known[user] = known[0], _applied(self._unwritten.get(user, []), stored)
-        return self._known.get(user, known)
+            if self._known.get(user) is before:  # Otherwise something was learned meanwhile, which `stored` may lack.
+                self._known[user] = started, _applied(self._unwritten.get(user, []), stored)
+        except (StoreUnavailable, StoreError):
+            pass
+        finally:
+            del self._reading[user]
+        return self._known.get(user, _UNREAD)[1]
 
-    def note_refusal(self, job: Job, member: Member, refusal: HadoopError) -> None:
-        member.limits_wanted.set()
-        self._learn(job.user, lessons.of_setback(job, _place(member), refusal.headline, False, self._store.now_ms()))
+    def note_refusals(self, job: Job, refusals: Mapping[str, HadoopError]) -> None:
+        for member_id, refusal in refusals.items():
+            if member := self._federation.by_id.get(member_id):
+                member.limits_wanted.set()
+                lesson = lessons.of_setback(job, _place(member), refusal.headline, False, self._store.now_ms())
+                self._learn(job.user, lesson)
 
     def note_report(self, home: Home, member: Member, report: pb.ApplicationReportProto, is_first: bool) -> None:
         """`is_first` says that the job is seen accepted for the first time, so nobody has yet moved it."""
         state = report.yarn_application_state
-        if not home.placement.rule or home.summary.unmanaged or state in states.ARRIVING:
+        if not home.placement.rule or state in states.ARRIVING:
             return
         job, now_ms = job_of(home), self._store.now_ms()
         diagnostics = report.diagnostics if isinstance(report.diagnostics, str) else ""
@@ -99,10 +115,13 @@ class Experience:
             named, real = (view.queue(name) for name in (job.queue, report.queue))
             real_path = real.path if real else full_path(report.queue)
             is_other = real_path != (named.path if named else full_path(job.queue))
-            self._learn(job.user, lessons.of_acceptance(job, _place(member), real_path if is_other else None))
-        if report.launchTime and report.app_resource_Usage.memory_seconds > 0:
+            self._learn(job.user, lessons.of_acceptance(job, _place(member), real_path if is_other else None, now_ms))
+        if report.launchTime and not home.summary.unmanaged and report.app_resource_Usage.memory_seconds > 0:
             largest_mb = int(largest_memory(with_fields(job, queue=report.queue), view))
-            self._learn(job.user, lessons.of_run(job, report, largest_mb, diagnostics, now_ms))
+            is_largest = report.finishTime > 0 and all(
+                largest_memory(job, each) <= largest_mb for each in self._federation.views
+            )
+            self._learn(job.user, lessons.of_run(job, report, largest_mb, diagnostics, now_ms, is_largest))
 
     async def _ask_as_owner(self, home: Home, member: Member) -> None:
         inquiry, deadline = application_inquiry(home.id), self._federation.now() + _CALL_SECONDS
@@ -112,7 +131,7 @@ class Experience:
             self.note_report(home, member, report, is_first=False)
 
     def _learn(self, user: str, lesson: Lesson) -> None:
-        read_at, old = self._known.get(user, (float("-inf"), NOTHING_LEARNED))
+        read_at, old = self._known.get(user, _UNREAD)
         if (new := lesson(old)) is old:
             return
         self._known[user] = read_at, new
@@ -128,7 +147,7 @@ class Experience:
             while self._unwritten:
                 user = next(iter(self._unwritten))
                 written = list(self._unwritten[user])
-                with suppress(StoreUnavailable):
+                with suppress(StoreUnavailable, StoreError):
                     await self._write_for(user, written)
                 if later := [each for each in self._unwritten.pop(user) if each not in written]:
                     self._unwritten[user] = later
@@ -143,7 +162,7 @@ class Experience:
 
     async def forget_old(self) -> None:
         oldest = lessons.day_of(self._store.now_ms()) - lessons.KEPT_DAYS
-        for key, stored in (await self._store.all(LESSONS)).items():
-            if stored.day < oldest:
-                await self._store.remove(LESSONS, key)
-            await asyncio.sleep(0)
+        async for documents in in_turns(await self._store.read([LESSONS.name]), _RECORDS_AT_ONCE):
+            for document in documents:
+                if lessons.AGES.decode(document).day < oldest:
+                    await self._store.remove(LESSONS, document.key)

@@ -30,10 +30,12 @@ _FAILURE_MS = 6 * 3600_000
 # A full queue soon has room again.
 _FULL_QUEUE = re.compile(r"already has \d+ applications|[Mm]aximum (system )?application limit")
 _FULL_QUEUE_MS = 30_000
-# What the RM, Spark, MapReduce, Tez and Flink say of workers that are too large.
-_TOO_LARGE = re.compile(
-    "greater than maximum allowed allocation|above the max threshold|container capability|NoResourceAvailableException"
-)
+_MAPPING_DAYS = 7
+# What the RM, Spark, MapReduce and Tez say of workers that are too large.
+_TOO_LARGE = re.compile("greater than maximum allowed allocation|above the max threshold|container capability")
+_OTHER_RESOURCE = re.compile(r"resource type=\[(?!memory)")
+# An RM rounds containers up to a multiple of its smallest, which is this by default.
+_ROUNDING_MB = 1024
 # A size is written again only when it has changed by this much.
 _NOTABLE = 1.2
 
@@ -47,6 +49,7 @@ class Family(Struct, frozen=True, omit_defaults=True):
     enough_mb: int = 0
     too_small_mb: int = 0
     is_surely_too_small: bool = False
+    too_small_day: int = 0
     day: int = 0  # of its last run
 
 
@@ -64,15 +67,24 @@ class Lessons(Struct, frozen=True, omit_defaults=True):
     """A place is a sub-cluster's id with its incarnation. In each field, the oldest entry comes first."""
 
     families: dict[str, Family] = {}
-    # By the queue that a job names, and then by place. Only where that is another queue.
-    real_queues: dict[str, dict[str, str]] = {}
+    # By the queue that a job names, and then by place: another queue that it got there, and on which day.
+    real_queues: dict[str, dict[str, tuple[str, int]]] = {}
     setbacks: tuple[Setback, ...] = ()
     day: int = 0  # of its last change
+
+    @property
+    def size(self) -> int:
+        return len(self.families) + len(self.real_queues) + len(self.setbacks)
 
     def past_of(self, job: Job, member_ids: Mapping[str, str], now_ms: int) -> Past:
         """`member_ids` gives the sub-clusters' ids by their places."""
         family = self.families.get(family_key(job.application_type, job.name), _NO_FAMILY)
-        real_queues = self.real_queues.get(job.queue, {})
+        today = day_of(now_ms)
+        real_queues = {
+            member_ids[place]: queue
+            for place, (queue, day) in self.real_queues.get(job.queue, {}).items()
+            if place in member_ids and today - day <= _MAPPING_DAYS
+        }
         setbacks: tuple[dict[str, str], dict[str, str]] = ({}, {})
         kind = _kind_of(job) if self.setbacks else ""
         for each in self.setbacks:
@@ -82,14 +94,19 @@ class Lessons(Struct, frozen=True, omit_defaults=True):
             family.peak_mb,
             family.worker_mb,
             family.enough_mb,
-            family.too_small_mb,
+            family.too_small_mb if today - family.too_small_day <= KEPT_DAYS else 0,
             family.is_surely_too_small,
-            {member_ids[place]: queue for place, queue in real_queues.items() if place in member_ids},
+            real_queues,
             *setbacks,
         )
 
 
+class _Age(Struct):
+    day: int = 0
+
+
 LESSONS = Kind("lessons", Lessons)  # by `user_key`
+AGES = Kind(LESSONS.name, _Age)  # the same records, read without their entries
 NOTHING_LEARNED = Lessons()
 _NO_FAMILY = Family()
 
@@ -140,13 +157,13 @@ def of_setback(job: Job, place: str, words: str, is_late: bool, time_ms: int) ->
     return learn
 
 
-def of_acceptance(job: Job, place: str, real_queue: str | None) -> Lesson:
+def of_acceptance(job: Job, place: str, real_queue: str | None, now_ms: int) -> Lesson:
     """`real_queue` is None if the job is in the queue that it named."""
 
     def learn(lessons: Lessons) -> Lessons:
-        known = lessons.real_queues.get(job.queue, {})
-        if known.get(place) != real_queue:
-            queues = {each: queue for each, queue in (known | {place: real_queue}).items() if queue}
+        known, new = lessons.real_queues.get(job.queue, {}), (real_queue, day_of(now_ms)) if real_queue else None
+        if known.get(place) != new:
+            queues = {each: entry for each, entry in (known | {place: new}).items() if entry}
             lessons = replace(lessons, real_queues=_with_newest(lessons.real_queues, job.queue, queues, _MOST_QUEUES))
         if lessons.setbacks:
             disproved = (_kind_of(job), place)
@@ -157,52 +174,67 @@ def of_acceptance(job: Job, place: str, real_queue: str | None) -> Lesson:
     return learn
 
 
-def of_run(job: Job, report: pb.ApplicationReportProto, largest_mb: int, diagnostics: str, now_ms: int) -> Lesson:
+def of_run(
+    job: Job,
+    report: pb.ApplicationReportProto,
+    largest_mb: int,
+    diagnostics: str,
+    now_ms: int,
+    is_largest: bool = False,
+) -> Lesson:
     """From the report of a job whose master has started, where containers may have `largest_mb`."""
-    key, master_mb, usage = (
-        family_key(job.application_type, job.name),
-        job.size.get(MEMORY, 0),
-        report.app_resource_Usage,
-    )
-    used_mb, containers, submitted_ms = usage.used_resources.memory, usage.num_used_containers, report.startTime
-    has_ended, has_succeeded = report.finishTime > 0, report.final_application_status == pb.APP_SUCCEEDED
+    key, usage, today = family_key(job.application_type, job.name), report.app_resource_Usage, day_of(now_ms)
+    master_mb = int(job.size.get(MEMORY, 0))
+    most_master_mb = -(-master_mb // _ROUNDING_MB) * _ROUNDING_MB
     mean_mb = usage.memory_seconds * 1000 // max(report.finishTime - report.launchTime, 1000)
-    is_too_large = _TOO_LARGE.search(diagnostics) is not None
+    had_no_workers = mean_mb <= most_master_mb * _NOTABLE
+
+    def without_suspicion(family: Family) -> Family:
+        return family if family.is_surely_too_small else replace(family, too_small_mb=0, too_small_day=0)
 
     def while_running(family: Family) -> Family:
-        if used_mb > family.peak_mb * _NOTABLE and (containers > 1 or family.peak_mb):
+        used_mb, workers = usage.used_resources.memory, usage.num_used_containers - 1
+        if used_mb > family.peak_mb * _NOTABLE and (workers > 0 or family.peak_mb):
             family = replace(family, peak_mb=used_mb)
-        if containers > 1:
-            worker_mb = max(min(int(used_mb - master_mb) // (containers - 1), largest_mb), 1)
-            has_shrunk = worker_mb * _NOTABLE < family.worker_mb and submitted_ms > family.worker_run_ms
-            if worker_mb > family.worker_mb or has_shrunk:
-                family = replace(family, worker_mb=worker_mb, worker_run_ms=max(submitted_ms, family.worker_run_ms))
-            if not family.is_surely_too_small:  # The size of its workers says more than a suspicion.
-                family = replace(family, too_small_mb=0)
-        return family
+        if workers <= 0:
+            return family
+        least, most = (min(max(used_mb - each, 1) // workers, largest_mb) for each in (most_master_mb, master_mb))
+        has_shrunk = least * _NOTABLE < family.worker_mb and report.startTime > family.worker_run_ms
+        if least > family.worker_mb or has_shrunk:
+            run_ms = max(report.startTime, family.worker_run_ms)
+            family = replace(family, worker_mb=least, enough_mb=most, worker_run_ms=run_ms)
+        return without_suspicion(family)
 
     def after_success(family: Family) -> Family:
         # Its peak was at least its mean, and the next run raises it again if need be.
-        peak_mb = max(mean_mb, (mean_mb + family.peak_mb) // 2)
         if not family.peak_mb / _NOTABLE**3 <= mean_mb <= family.peak_mb * _NOTABLE:
-            family = replace(family, peak_mb=peak_mb)
+            family = replace(family, peak_mb=max(mean_mb, (mean_mb + family.peak_mb) // 2))
         if largest_mb <= family.too_small_mb:
-            family = replace(family, too_small_mb=0, is_surely_too_small=False)
+            family = replace(family, is_surely_too_small=False)
+        if had_no_workers or largest_mb <= family.too_small_mb:
+            family = without_suspicion(family)
         worker_mb, enough_mb = min(family.worker_mb, largest_mb), min(family.enough_mb or largest_mb, largest_mb)
         return replace(family, worker_mb=worker_mb, enough_mb=enough_mb)
 
     def after_failure(family: Family) -> Family:
-        # Flink only waits for workers that are too large. An RM rounds a master's size up, to twice at most.
-        had_no_workers = mean_mb <= 2 * master_mb and not family.worker_mb and not 0 < family.enough_mb <= largest_mb
-        if is_too_large or (had_no_workers and not family.is_surely_too_small):
-            return replace(family, too_small_mb=max(family.too_small_mb, largest_mb), is_surely_too_small=is_too_large)
-        return family
+        if _OTHER_RESOURCE.search(diagnostics):
+            return family
+        is_sure = _TOO_LARGE.search(diagnostics) is not None
+        # Flink only waits for workers that are too large.
+        if is_sure or (had_no_workers and not is_largest and not family.is_surely_too_small):
+            too_small_mb = max(family.too_small_mb, largest_mb)
+            return replace(family, too_small_mb=too_small_mb, is_surely_too_small=is_sure, too_small_day=today)
+        return without_suspicion(family) if had_no_workers else family
 
     def learn(lessons: Lessons) -> Lessons:
-        old = lessons.families.get(key, _NO_FAMILY)
-        new = (while_running if not has_ended else after_success if has_succeeded else after_failure)(old)
-        if new == _NO_FAMILY or (new := replace(new, day=day_of(now_ms))) == old:
+        families, has_succeeded = lessons.families, report.final_application_status == pb.APP_SUCCEEDED
+        # With more jobs in one day than the record holds, each sweep would only replace them with each other.
+        if key not in families and len(families) >= _MOST_FAMILIES and next(iter(families.values())).day == today:
             return lessons
-        return replace(lessons, families=_with_newest(lessons.families, key, new, _MOST_FAMILIES))
+        old = families.get(key, _NO_FAMILY)
+        new = (while_running if not report.finishTime else after_success if has_succeeded else after_failure)(old)
+        if new == _NO_FAMILY or (new := replace(new, day=today)) == old:
+            return lessons
+        return replace(lessons, families=_with_newest(families, key, new, _MOST_FAMILIES))
 
     return learn

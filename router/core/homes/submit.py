@@ -96,7 +96,8 @@ class Submitter:
                 request_for=lambda member: request_for(member, job),
                 inquiry=lambda: application_inquiry(call.key),
                 on_sent=partial(self._note_tokens, call.key, context),
-                on_refused=partial(self._homes.experience.note_refusal, job),
+                on_refused=lambda member: member.count_placement(job, -1),
+                on_moved=partial(self._homes.experience.note_refusals, job),
             )
             return await Claimant(self._federation, self._homes, self._forwarder, call, submission).run()
         finally:

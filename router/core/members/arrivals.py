@@ -8,7 +8,7 @@ from collections import deque
 from typing import NamedTuple
 
 from policies.model import Job
-from yarnproto.resources import MEMORY, VCORES
+from yarnproto.resources import MEMORY, VCORES, Amounts
 
 # Masters ask for their workers this long after they start.
 _SOONEST_SECONDS, _LATEST_SECONDS = 10.0, 30.0
@@ -26,8 +26,8 @@ class Cohort(NamedTuple):
     unsized: float = 0  # how many have no known size
 
     @classmethod
-    def of(cls, job: Job) -> "Cohort":
-        memory, vcores = max(int(job.size.get(MEMORY, 0)), 0), max(int(job.size.get(VCORES, 0)), 0)
+    def of(cls, job: Job, largest: Amounts) -> "Cohort":
+        memory, vcores = (max(int(min(job.size.get(name, 0), largest.get(name, 0))), 0) for name in (MEMORY, VCORES))
         return cls(1, memory, vcores, max(job.past.peak_mb - memory, 0), not job.past.peak_mb)
 
     def plus(self, other: "Cohort", times: float = 1) -> "Cohort":
@@ -54,8 +54,10 @@ class Arrivals:
         self._waiting: deque[Cohort] = deque()
         self._started: deque[tuple[float, Cohort]] = deque(maxlen=_MOST_COHORTS)
 
-    def add(self, placed: Cohort) -> None:
-        self.unseen = self.unseen.plus(placed)
+    def add(self, placed: Cohort, times: int = 1) -> None:
+        """With -1 it takes a job back, which a reading may already have dropped."""
+        total = self.unseen.plus(placed, times)
+        self.unseen = total if times > 0 else Cohort(*(max(each, 0) for each in total)) if total.jobs > 0 else NOBODY
 
     def lose_count(self) -> None:
         """An RM that takes over counts the applications that it recovers as submitted."""

@@ -85,13 +85,16 @@ class Loads:
             partition = ""  # Its scheduler has none.
         return self.overall(partition), partial(self.queue, partition=partition)
 
-    def count_placement(self, job: Job, queue: QueueView | None) -> None:
-        partition, placed = job.node_label or (queue.default_label if queue else ""), Cohort.of(job)
+    def count_placement(self, job: Job, queue: QueueView | None, times: int) -> None:
+        partition = job.node_label or (queue.default_label if queue else "")
+        placed = Cohort.of(job, self.facts.largest_container)
         partition = partition if partition in self.facts.label_names else ""
         for path in {"root", queue.path if queue else "root"}:
-            self._arrivals_of("", path).add(Cohort(jobs=1) if partition else placed)
+            self._arrivals_of("", path).add(Cohort(jobs=1) if partition else placed, times)
             if partition:  # Its usage is read less often, so the master counts as growth too.
-                self._arrivals_of(partition, path).add(placed._replace(memory=0, growth=placed.memory + placed.growth))
+                self._arrivals_of(partition, path).add(
+                    placed._replace(memory=0, growth=placed.memory + placed.growth), times
+                )
         self._changed()
 
     def _arrivals_of(self, partition: str, path: str) -> Arrivals:
@@ -209,7 +212,7 @@ class Loads:
             )
         found = [self.limits[path].most_resources for path in lineage if path in self.limits]
         most_memory = (self.facts.queues[path].maxResourceMemory for path in lineage)
-        found += [{MEMORY: each} for each in most_memory if each < self.facts.queues["root"].maxResourceMemory]
+        found += [{MEMORY: each} for each in most_memory if each < self.facts.queues[lineage[-1]].maxResourceMemory]
         return {name: min(each[name] for each in found if name in each) for some in found for name in some} or None
 
     def creates_queue(self, name: str) -> bool:

@@ -120,6 +120,7 @@ class Member:
                 queue=loads.queue,
                 is_scheduler_known=bool(self.scheduler_addresses),
                 is_fair=facts.is_fair,
+                is_closed=self.info.intent != Intent.ACTIVE,
                 is_elastic=self.is_elastic,
                 creates_queue=loads.creates_queue,
                 partition=loads.in_partition,
@@ -172,9 +173,9 @@ class Member:
         self.update(replace(self.info, intent=Intent.REMOVED))
         self.disconnect()
 
-    def count_placement(self, job: Job) -> None:
-        """Until the next probe shows the job, so that a burst does not pile onto one member."""
-        self._loads.count_placement(job, queue_for(job, self.view))
+    def count_placement(self, job: Job, times: int = 1) -> None:
+        """Until the next probe shows the job, so that a burst does not pile onto one member. -1 takes it back."""
+        self._loads.count_placement(job, queue_for(job, self.view), times)
 
     def note_load(self, nodes: int, load: pb.QueueStatisticsProto, now: float) -> None:
         self.active_nodes, self.load, self.refusal = nodes, load, None
