@@ -47,11 +47,13 @@ def foresee(job: Job, members: Sequence[MemberView]) -> list[Outlook]:
     # An RM may ignore a label or a resource that it does not know, and run the job on the wrong machines.
     lacking = [_lacks(job, member) for member in members]
     for_lacking = Prospect.REFUSES if all(lacking) else Prospect.NEVER
-    full_size = max(map(_largest_memory, members, queues), default=0)
+    past = job.past
+    minds_workers = bool(job.worker_size or past.too_small_mb or past.worker_mb)
+    full_size = max(map(_largest_memory, members, queues), default=0) if minds_workers else 0
     outlooks = []
     for member, queue, lacks in zip(members, queues, lacking, strict=True):
         partition = job.node_label or (queue.default_label if queue else "")
-        if partition or queue is not member.queue(job.queue):
+        if partition or ((member.is_fair or past.real_queues) and queue is not member.queue(job.queue)):
             member, queue = _narrowed(job, member, queue, partition)
         if member.largest_container is None:
             # A queue that no RM has may be one that they map, and is no reason to wait for this one.
@@ -64,12 +66,13 @@ def foresee(job: Job, members: Sequence[MemberView]) -> list[Outlook]:
         # An RM that refuses a job in its reply never comes to fail it.
         finding = (for_lacking, lacks) if lacks else _refusal(job, member, queue)
         if finding is None:
-            later = (
-                _of_queue(job, queue) if queue else _of_missing_queue(job, member, is_declared),
-                _of_nodes(job, member, queue, partition),
-                _of_workers(job, member, queue, full_size),
+            finding = max(
+                (_of_queue(job, queue) if queue else _of_missing_queue(job, member, is_declared)) or _GOOD,
+                _of_nodes(job, member, queue, partition) or _GOOD,
+                (minds_workers and _of_workers(job, member, queue, full_size)) or _GOOD,
             )
-            finding = _with_earlier_jobs(job, member, max(filter(None, later), default=_GOOD))
+            if past.failures or past.refusals:
+                finding = _with_earlier_jobs(job, member, finding)
         outlooks.append(Outlook(member, *finding))
     return outlooks
 
@@ -128,7 +131,10 @@ def _refusal(job: Job, member: MemberView, queue: QueueView | None) -> _Finding:
 
 
 def _excess_of_known(request: resources.Amounts, limit: resources.Amounts) -> str | None:
-    return next((name for name, most in limit.items() if request.get(name, 0) > most), None)
+    for name, most in limit.items():
+        if request.get(name, 0) > most:
+            return name
+    return None
 
 
 def _of_queue(job: Job, queue: QueueView) -> _Finding:

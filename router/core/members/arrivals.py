@@ -31,7 +31,14 @@ class Cohort(NamedTuple):
         return cls(1, memory, vcores, max(job.past.peak_mb - memory, 0), not job.past.peak_mb)
 
     def plus(self, other: "Cohort", times: float = 1) -> "Cohort":
-        return Cohort(*[own + times * added for own, added in zip(self, other, strict=True)])
+        jobs, memory, vcores, growth, unsized = other
+        return Cohort(
+            self.jobs + times * jobs,
+            self.memory + times * memory,
+            self.vcores + times * vcores,
+            self.growth + times * growth,
+            self.unsized + times * unsized,
+        )
 
     def split(self, jobs: float) -> tuple["Cohort", "Cohort"]:
         """That many at most, and the rest."""

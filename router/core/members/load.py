@@ -32,12 +32,15 @@ class Loads:
         self.limits: Mapping[str, QueueLimits] = {}
         # By partition and path. A queue has one from its first job that this router places.
         self._arrivals: dict[tuple[str, str], Arrivals] = {("", "root"): Arrivals()}
+        # As the last readings have them, and with the placements since.
+        self._overall_as_read: dict[str, Load] = {}
+        self._views_as_read: dict[tuple[str, str], QueueView] = {}
         self._views: dict[tuple[str, str], QueueView] = {}
         self.version = 0
 
     def _changed(self) -> None:
         self.version += 1
-        self._views = {}
+        self._overall_as_read, self._views_as_read, self._views = {}, {}, {}
 
     def note_root(self, root: pb.QueueStatisticsProto, now: float) -> None:
         self.root = root
@@ -88,14 +91,16 @@ class Loads:
     def count_placement(self, job: Job, queue: QueueView | None, times: int) -> None:
         partition = job.node_label or (queue.default_label if queue else "")
         placed = Cohort.of(job, self.facts.largest_container)
-        partition = partition if partition in self.facts.label_names else ""
         for path in {"root", queue.path if queue else "root"}:
-            self._arrivals_of("", path).add(Cohort(jobs=1) if partition else placed, times)
-            if partition:  # Its usage is read less often, so the master counts as growth too.
-                self._arrivals_of(partition, path).add(
-                    placed._replace(memory=0, growth=placed.memory + placed.growth), times
-                )
-        self._changed()
+            if partition in self.facts.label_names:
+                self._arrivals_of("", path).add(Cohort(jobs=1), times)
+                # A partition's usage is read less often, so the master counts as growth too.
+                growing = placed._replace(memory=0, growth=placed.memory + placed.growth)
+                self._arrivals_of(partition, path).add(growing, times)
+            else:
+                self._arrivals_of("", path).add(placed, times)
+        self.version += 1
+        self._views = {}
 
     def _arrivals_of(self, partition: str, path: str) -> Arrivals:
         if (partition, path) not in self._arrivals:
@@ -103,8 +108,24 @@ class Loads:
         return self._arrivals[partition, path]
 
     def overall(self, partition: str = "") -> Load:
-        if partition:
-            return self._in_partition(partition, "root")
+        if partition not in self._overall_as_read:
+            self._overall_as_read[partition] = self._in_partition(partition, "root") if partition else self._of_root()
+        return self._with_unseen(self._overall_as_read[partition], partition, "root")
+
+    def _with_unseen(self, load: Load, partition: str, path: str) -> Load:
+        """This alone is worked out again after each placement."""
+        jobs, memory, vcores, growth, unsized = self._arrivals.get((partition, path), _NO_ARRIVALS).unseen
+        if not jobs:
+            return load
+        return load._replace(
+            waiting_memory=load.waiting_memory + round(memory),
+            waiting_vcores=load.waiting_vcores + round(vcores),
+            waiting_jobs=load.waiting_jobs + round(jobs),
+            growth_memory=load.growth_memory + growth,
+            unsized_jobs=load.unsized_jobs + unsized,
+        )
+
+    def _of_root(self) -> Load:
         root = self.root
         # A scheduler that counts only memory gives away more cores than it has.
         vcores = root.allocatedVCores + root.reservedVCores + root.availableVCores if root.availableVCores >= 0 else 0
@@ -112,7 +133,6 @@ class Loads:
 
     def _load(self, statistics: pb.QueueStatisticsProto, path: str, memory: float, vcores: float) -> Load:
         arrivals = self._arrivals.get(("", path), _NO_ARRIVALS)
-        unseen, growing = arrivals.unseen, arrivals.growing
         running, waiting = statistics.numAppsRunning, statistics.numAppsPending
         containers = statistics.allocatedContainers + statistics.pendingContainers
         container_memory = (statistics.allocatedMemoryMB + statistics.pendingMemoryMB) / (containers or 1)
@@ -122,23 +142,21 @@ class Loads:
             statistics.allocatedMemoryMB + statistics.reservedMemoryMB,
             statistics.allocatedVCores + statistics.reservedVCores,
             # A job that its queue has not yet activated shows no master either.
-            round(max(statistics.pendingMemoryMB, waiting * container_memory * bool(running)) + unseen.memory),
-            round(statistics.pendingVCores + unseen.vcores),
+            round(max(statistics.pendingMemoryMB, waiting * container_memory * bool(running))),
+            statistics.pendingVCores,
             running,
-            round(waiting + unseen.jobs),
+            waiting,
             worker_memory=max(containers - running - waiting, 0) * container_memory,
             young_jobs=arrivals.young_jobs,
-            growth_memory=growing.growth + unseen.growth,
-            unsized_jobs=growing.unsized + unseen.unsized,
+            growth_memory=arrivals.growing.growth,
+            unsized_jobs=arrivals.growing.unsized,
         )
 
     def _in_partition(self, partition: str, path: str) -> Load:
         most = self.facts.share_of(path, partition).effectiveMaxCapacity
-        usage = self._usage(partition, path)
-        arrivals = self._arrivals.get((partition, path), _NO_ARRIVALS)
-        coming = arrivals.growing.plus(arrivals.unseen)
+        usage, growing = self._usage(partition, path), self._arrivals.get((partition, path), _NO_ARRIVALS).growing
         vcores = most.virtual_cores if usage.used_vcores <= most.virtual_cores else 0
-        return Load(most.memory, vcores, *usage, growth_memory=coming.growth, unsized_jobs=coming.unsized)
+        return Load(most.memory, vcores, *usage, growth_memory=growing.growth, unsized_jobs=growing.unsized)
 
     def _usage(self, partition: str, path: str) -> Usage:
         if path != "root":
@@ -149,10 +167,17 @@ class Loads:
         return Usage(*map(sum, zip(*parts, strict=True)))
 
     def queue(self, name: str, partition: str = "") -> QueueView | None:
-        path = self.facts.paths_by_name.get(name)
-        if path is not None and (partition, path) not in self._views:
-            self._views[partition, path] = self._queue_view(path, partition)
-        return None if path is None else self._views[partition, path]
+        if (path := self.facts.paths_by_name.get(name)) is None:
+            return None
+        if view := self._views.get(key := (partition, path)):
+            return view
+        if key not in self._views_as_read:
+            self._views_as_read[key] = self._queue_view(path, partition)
+        view = self._views_as_read[key]
+        if unseen := self._arrivals.get(("", path), _NO_ARRIVALS).unseen.jobs:
+            view = view._replace(load=self._with_unseen(view.load, *key), jobs_left=view.jobs_left - unseen)
+        self._views[key] = view
+        return view
 
     def _queue_view(self, path: str, partition: str) -> QueueView:
         facts, info = self.facts, self.facts.queues[path]
@@ -170,8 +195,7 @@ class Loads:
                 vcores = min(vcores, float(most_resources.get(VCORES, vcores)))
             load = self._load(info.queueStatistics, path, memory, vcores)
             guaranteed = min(guaranteed * overall.memory / memory, 1) if memory else 0
-        unseen = self._arrivals.get(("", path), _NO_ARRIVALS).unseen.jobs
-        jobs = info.queueStatistics.numAppsRunning + info.queueStatistics.numAppsPending + unseen
+        jobs = info.queueStatistics.numAppsRunning + info.queueStatistics.numAppsPending
         most_running = min(self._most_running(each) for each in lineage)
         # The fair scheduler does not say which queues it has created itself, but those have no limits.
         has_limits = most_running < UNLIMITED or info.minResourceMemory > 0 or load.memory < total_memory(self.root)
