@@ -299,7 +299,7 @@ class World:
             change = admin_pb2.IntentChange(id=rm.name, intent=kind, force=True).SerializeToString()
             _, answer = await perform(
                 host.dispatcher,
-                admin_methods(None, None, Sweeper(host.dispatcher.core))["setIntent"],
+                admin_methods(None, None, Sweeper(host.dispatcher.core), None)["setIntent"],
                 _OPERATOR,
                 change,
             )

@@ -6,12 +6,9 @@ from contextlib import suppress
 import pytest
 
 from localhadoop import Federation, SubClusterSpec
-from localrouter.child_process import RouterProcess
+from localhadoop.confdir import prefixed
 from localrouter.driver import Driver
 from router.client import launch
-from tests.commands import yarn_router
-from tests.real.helpers import application_id_in, reports_by_member
-from tests.real.spark import SUM_OF_SQUARES, shell, spark_environment
 from tests.real.unlike_schedulers import unlike_schedulers
 from tests.rig import until
 from yarnproto import ids, pb
@@ -154,21 +151,50 @@ async def test_a_partitions_load_is_its_own(rig):
 
 
 @pytest.mark.full
-@pytest.mark.timeout(1800)
-async def test_spark_with_large_executors_never_meets_small_containers(tmp_path):
-    sub_clusters = ["large", SubClusterSpec("small", node_memory_mb=4096)]
-    with (
-        Federation(tmp_path / "hadoop", sub_clusters) as hadoop,
-        RouterProcess(tmp_path / "router", *hadoop.router_arguments) as router,
-    ):
-        (tmp_path / "conf").mkdir()
-        (tmp_path / "conf/yarn-site.xml").write_text(
-            yarn_router("client-config", *router.client_config_arguments).stdout
-        )
-        (tmp_path / "job.py").write_text(SUM_OF_SQUARES)
-        environment = spark_environment(tmp_path, {"spark.executor.memory": "4g"})
-        environment["HADOOP_CONF_DIR"] = str(tmp_path / "conf")
-        submit = 'spark-submit --master=yarn --deploy-mode=cluster --name "run $N" job.py "$PWD/total-$N"'
-        runs = [application_id_in(shell(submit, tmp_path, environment | {"N": str(number)})) for number in range(10)]
-        assert {(tmp_path / f"total-{number}").read_text() for number in range(10)} == {"338350"}
-        assert set((await reports_by_member(hadoop))["large"]) == set(runs)
+async def test_an_elastic_rm_without_nodes_keeps_its_job_until_a_node_comes(empty_rig, tmp_path):
+    rig, hadoop = empty_rig, empty_rig.enter_context(Federation(tmp_path / "hadoop", ["cloud"]))
+    cloud = hadoop["cloud"]
+    cloud.stop()
+    cloud.rms[0].launch()
+    rig.members = {"cloud": cloud.client_addresses[0]}
+    await rig.start_router(hold_seconds=30)
+    await rig.admin("updateSubCluster", sub_cluster={"id": "cloud", "labels": {"elastic": "true"}})
+    await until(lambda: rig.federation.views[0].largest_container and not rig.federation.views[0].obstacle, 120)
+    outcome, report = await outcome_of(rig.client, job("default"), patience=1)
+    assert outcome == WAITS
+    cloud.node_manager.launch()
+
+    async def has_started():
+        return (await rig.client.report(ids.application_text(report.applicationId))).launchTime
+
+    await until(has_started, 120)
+
+
+@pytest.mark.full
+async def test_a_direct_job_overtakes_under_either_ordering_policy_and_hadoop_3_3s_limits_are_read(empty_rig, tmp_path):
+    queues = {"maximum-am-resource-percent": 0.01, "root.batch.ordering-policy": "fair"}
+    queues["root.batch.maximum-allocation-mb"] = 2048
+    spec = SubClusterSpec("old", version="3.3.6", capacity_scheduler=prefixed("yarn.scheduler.capacity", queues))
+    rig, hadoop = empty_rig, empty_rig.enter_context(Federation(tmp_path / "hadoop", [spec]))
+    rig.members = {"old": hadoop["old"].client_addresses[0]}
+    await rig.start_router(hold_seconds=30)
+    member, direct = rig.federation.by_id["old"], rig.driver(rig.members["old"])
+    await until(lambda: member.are_limits_known, 120)
+    batch = member.view.queue("batch")
+    assert (batch.is_leaf, batch.largest_container["memory-mb"], batch.jobs_left) == (True, 2048, 5000)
+
+    # In the minute of the RM's start, the router's ids are still the earlier ones.
+    await until(lambda: rig.store.now_ms() // 60_000 > member.facts.cluster_timestamp // 60_000, 120)
+    for queue in ("default", "batch"):
+        (_, first), (_, routed), (_, late) = [
+            await outcome_of(driver, job(queue), patience)
+            for driver, patience in ((rig.client, 120), (rig.client, 0), (direct, 0))
+        ]
+        await rig.client.kill(ids.application_text(first.applicationId))
+
+        async def started():
+            reports = [await direct.report(ids.application_text(each.applicationId)) for each in (routed, late)]  # noqa: B023
+            return [each.applicationId for each in reports if each.launchTime]
+
+        assert await until(started, 120) == [late.applicationId]
+    assert "overtake routed ones that wait in the same queue" in await rig.command("doctor")
