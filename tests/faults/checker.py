@@ -36,6 +36,8 @@ class Exchange:
 
 @dataclass
 class History:
+    # Only the simulation sees the moment at which an application ends.
+    has_endings: bool = False
     owners: dict = field(default_factory=dict)
     stays: dict = field(default_factory=lambda: defaultdict(list))
     exchanges: dict = field(default_factory=lambda: defaultdict(list))
@@ -103,7 +105,7 @@ class History:
             if not is_excused and any(stay.start < moment < min(stay.finished, stay.end) for stay in first_run):
                 yield "a live record was deleted"
         for each in self.exchanges[home_id]:
-            if each.kind == "kill" and each.outcome == "ok" and self._outlives(home_id, each):
+            if self.has_endings and each.kind == "kill" and each.outcome == "ok" and self._outlives(home_id, each):
                 yield "ran after a kill"
             if each.outcome == "not found" and was_there(each.start, each.end):
                 yield "a false not-found"

@@ -149,7 +149,7 @@ class RouterHost:
 
 class World:
     def __init__(self, seed):
-        self.random, self.history = Random(seed), History()
+        self.random, self.history = Random(seed), History(has_endings=True)
         global_random.seed(seed)  # for the jitter of reconnects
         self.clock = asyncio.get_running_loop().time
         self.weather = Weather(self.random)
