@@ -244,12 +244,12 @@ class World:
 
         if random.random() < 0.1:
             self.spawn(self.squat(application_id))
-        if random.random() < 0.3:
+        if random.random() < 0.4:
             self.spawn(self.kill_early(application_id, user))
         # A client that has timed out sends again while its first call is still under way.
-        await asyncio.gather(
-            *(sender(job) for job in (context, random.choice((context, _LONG)), context)[: random.choice((1, 2, 2, 3))])
-        )
+        # Only a job with one sender can move.
+        senders = random.choice((1, 1, 1, 2) if context is _PICKY else (1, 2, 2, 3))
+        await asyncio.gather(*map(sender, (context, random.choice((context, _LONG)), context)[:senders]))
         if self.goes_back:
             await self.pause(4)
             await submit(self.patient_client(user), context)
@@ -257,7 +257,7 @@ class World:
         await random.choice((self.client(user).poll, self.client(user).kill))(application_id)
 
     async def kill_early(self, application_id, user):
-        await self.pause(0.3)
+        await self.pause(0.1)
         await self.client(user).kill(application_id)
 
     async def squat(self, application_id):

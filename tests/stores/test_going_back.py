@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 from structlog.testing import capture_logs
 
-from router.client import YarnClient
+from router.client import YarnClient, launch
 from router.core.homes import forward, new_ids
 from router.security import admin_token
 from statestore.backend import StoreError
@@ -104,6 +104,25 @@ async def test_a_claim_fails_on_a_store_whose_step_back_the_router_has_yet_to_re
     await rig.federation.refresh()
     await restore()
     assert rig.starts(await rig.client.submit(application_id=application_id)) == {"east": 1}
+
+
+async def test_a_claim_that_was_under_way_during_a_restore_is_not_believed(rig, store, monkeypatch):
+    application_id, swap_home, is_held = await rig.client.new_id(), rig.store.swap_home, asyncio.Event()
+    await rig.set_policy("[[rule]]\nmatch.name = 'second'\ntargets = 'west'")
+    await next_beat(rig)
+    restore = await back_up(store)
+    await rig.client.submit(application_id=application_id)
+
+    async def after_a_restore(swap):
+        if not is_held.is_set():
+            is_held.set()
+            await next_beat(rig)
+            await restore()
+        return await swap_home(swap)
+
+    monkeypatch.setattr(rig.store, "swap_home", after_a_restore)
+    await rig.client.submit(launch(["sleep", "3600"], name="second"), application_id)
+    assert rig.starts(application_id) == {"east": 1}
 
 
 async def test_a_claim_whose_move_was_lost_is_not_sent_to_its_old_home(rig, store):

@@ -292,7 +292,11 @@ class Claimant:
     async def _swap(self, swap: Swap) -> Home | None:
         async def write() -> Home | None:
             await self._federation.era()  # An outage must have ended the era before the premise is checked.
-            return await self._federation.store.swap_home(swap)
+            home = await self._federation.store.swap_home(swap)
+            if swap.premise and swap.premise.pulse_version != self._federation.eras.version:
+                # The write was under way during a beat, so its premise would also hold in a store that has lost it.
+                await self._federation.refresh()
+            return home
 
         # The very same write is repeated until its outcome is known, which its nonce then shows.
         return await hold(self._call, write)
