@@ -16,6 +16,8 @@ from yarnproto.addresses import Address
 # The client's configuration needs a key for each RM that a home may have.
 MAX_RMS = 5
 _NUMBERS = range(1, MAX_RMS + 1)
+# A master tries its ids in a circle, and sleeps between tries. Six leave no RM of a pair or a trio twice in a row.
+_SCHEDULER_NUMBERS = range(1, 7)
 _PREFIX = "yarn.resourcemanager."
 
 
@@ -37,7 +39,7 @@ def client_properties(routers: Sequence[Address], ports: Ports, plain: bool = Fa
     home_ids = {} if plain else {f"home{number}": number for number in _NUMBERS}
     properties = {"ha.enabled": "true", "ha.rm-ids": ",".join([*router_ids, *home_ids])}
     properties |= _addresses(routers[0], ports)
-    for rm_id, router, number in zip([*router_ids, *home_ids], cycle(routers), cycle(_NUMBERS)):
+    for rm_id, router, number in zip([*router_ids, *home_ids], cycle(routers), cycle(_SCHEDULER_NUMBERS)):
         addresses = _addresses(router, ports)
         variables = {} if plain else {"scheduler.address": f"HOME_RM{number}_SCHEDULER"}
         if rm_id in home_ids:
@@ -67,7 +69,7 @@ def home_variables(schedulers: tuple[str, ...], web_addresses: tuple[str, ...]) 
         "HOME_RM_HA": str(len(schedulers) > 1).lower(),
         "HOME_RM_IDS": ",".join(f"rm{number}" for number in _NUMBERS[: len(schedulers)]),
     }
-    for number, address in zip(_NUMBERS, cycle(schedulers)):
+    for number, address in zip(_SCHEDULER_NUMBERS, cycle(schedulers)):
         variables[f"HOME_RM{number}_SCHEDULER"] = address
     for number, address in zip(_NUMBERS, cycle(web_addresses)):
         variables[f"HOME_RM{number}_WEB"] = address.rpartition("://")[2]

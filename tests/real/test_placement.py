@@ -39,7 +39,7 @@ MATRIX = {
     "maxResources of nothing": ("alice", "zero", {}, (FAILED, FAILED, FAILED)),
     "maxRunningApps of 0": ("alice", "idle", {}, (RUNS, WAITS, FAILED)),
     "a label": ("alice", "batch", {"label": "gpu"}, (WAITS, REFUSED, RUNS)),
-    "a label that the queue may not use": ("alice", "small", {"label": "ssd"}, (REFUSED, REFUSED, REFUSED)),
+    "a label that nobody has": ("alice", "batch", {"label": "ssd"}, (REFUSED, REFUSED, REFUSED)),
 }
 
 
@@ -135,6 +135,13 @@ async def test_a_queue_at_its_limit_overflows_to_the_next_tier(rig):
 async def test_a_queue_whose_masters_have_used_their_share_is_full(rig):
     await rig.set_policy("[[rule]]\ntargets = [['capacity'], ['fair']]")
     assert [await home_of(rig, "alice", job("few")) for _ in range(2)] == ["capacity", "fair"]
+
+
+async def test_a_label_that_the_queue_may_not_use_does_not_send_a_job_to_an_rm_that_ignores_labels(rig):
+    context = job("default", "gpu")
+    direct = [await try_once(rig.driver(address), context) for address in rig.members.values()]
+    assert direct == [FAILED, RUNS, REFUSED]
+    assert await try_once(rig.client, context) in (FAILED, REFUSED)
 
 
 async def test_a_partitions_load_is_its_own(rig):

@@ -58,6 +58,8 @@ def spark_master(hadoop, directory, yarn_site, mode):
     defaults = {
         "spark.ui.enabled": "true",
         "spark.ui.port": 0,
+        # A driver on the client fails if it starts its pages just as its master sets their filter.
+        "spark.yarn.report.interval": "7s" if mode == "client" else "1s",
         "spark.acls.enable": "true",
         "spark.ui.view.acls": "alice,carol",
         "spark.yarn.historyServer.address": HISTORY,

@@ -187,6 +187,16 @@ def test_a_users_record_is_bounded_and_a_repeat_changes_nothing():
     assert all(lesson(known) is known for lesson in taught[-3:])
 
 
+def test_a_queues_first_job_still_counts_after_a_reading_that_missed_it():
+    idle = pb.QueueStatisticsProto(numAppsSubmitted=7)
+    root = pb.QueueInfoProto(queueName="root", childQueues=[{"queueName": "etl", "queueStatistics": idle}])
+    loads = Loads()
+    loads.note_facts(Facts(queue_tree=pb.GetQueueInfoResponseProto(queueInfo=root).SerializeToString()))
+    loads.count_placement(job(queue="etl"), loads.queue("etl"), 1)
+    loads.note_queue_counts(0)
+    assert loads.queue("etl").load.waiting_jobs == 1
+
+
 def test_a_fifo_scheduler_does_not_break_placement():
     """Asked for the root, it gives its one queue, which is called "default"."""
     loads, queue = Loads(), pb.QueueInfoProto(queueName="default", capacity=1, state=pb.Q_RUNNING)

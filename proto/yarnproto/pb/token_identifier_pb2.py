@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from yarnproto.pb import basics_pb2 as yarnproto_dot_pb_dot_basics__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#yarnproto/pb/token_identifier.proto\x12\x0bhadoop.yarn\x1a\x19yarnproto/pb/basics.proto\"\xa7\x01\n\"YARNDelegationTokenIdentifierProto\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0f\n\x07renewer\x18\x02 \x01(\t\x12\x10\n\x08realUser\x18\x03 \x01(\t\x12\x11\n\tissueDate\x18\x04 \x01(\x03\x12\x0f\n\x07maxDate\x18\x05 \x01(\x03\x12\x16\n\x0esequenceNumber\x18\x06 \x01(\x05\x12\x13\n\x0bmasterKeyId\x18\x07 \x01(\x05\"g\n\x18\x41MRMTokenIdentifierProto\x12<\n\x0c\x61ppAttemptId\x18\x01 \x01(\x0b\x32&.hadoop.yarn.ApplicationAttemptIdProto\x12\r\n\x05keyId\x18\x02 \x01(\x05')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#yarnproto/pb/token_identifier.proto\x12\x0bhadoop.yarn\x1a\x19yarnproto/pb/basics.proto\"\xa7\x01\n\"YARNDelegationTokenIdentifierProto\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0f\n\x07renewer\x18\x02 \x01(\t\x12\x10\n\x08realUser\x18\x03 \x01(\t\x12\x11\n\tissueDate\x18\x04 \x01(\x03\x12\x0f\n\x07maxDate\x18\x05 \x01(\x03\x12\x16\n\x0esequenceNumber\x18\x06 \x01(\x05\x12\x13\n\x0bmasterKeyId\x18\x07 \x01(\x05\"k\n\x18\x41MRMTokenIdentifierProto\x12<\n\x0c\x61ppAttemptId\x18\x01 \x01(\x0b\x32&.hadoop.yarn.ApplicationAttemptIdProto\x12\x11\n\x05keyId\x18\x02 \x01(\x05:\x02-1')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,5 +35,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_YARNDELEGATIONTOKENIDENTIFIERPROTO']._serialized_start=80
   _globals['_YARNDELEGATIONTOKENIDENTIFIERPROTO']._serialized_end=247
   _globals['_AMRMTOKENIDENTIFIERPROTO']._serialized_start=249
-  _globals['_AMRMTOKENIDENTIFIERPROTO']._serialized_end=352
+  _globals['_AMRMTOKENIDENTIFIERPROTO']._serialized_end=356
 # @@protoc_insertion_point(module_scope)

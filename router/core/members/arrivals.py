@@ -52,12 +52,12 @@ NOBODY = Cohort()
 
 
 class Arrivals:
-    def __init__(self) -> None:
+    def __init__(self, submitted: int | None = None) -> None:
         self.unseen = NOBODY  # placed by this router, and not yet in the RM's figures
         self.growing = NOBODY  # in the RM's figures, but without their workers
         self.young_jobs = 0.0  # those of `growing` that have started
         self._overdue = NOBODY  # the part of `unseen` that the last reading should have had
-        self._submitted: int | None = None
+        self._submitted = submitted
         self._waiting: deque[Cohort] = deque()
         self._started: deque[tuple[float, Cohort]] = deque(maxlen=_MOST_COHORTS)
 

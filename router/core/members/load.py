@@ -104,7 +104,10 @@ class Loads:
 
     def _arrivals_of(self, partition: str, path: str) -> Arrivals:
         if (partition, path) not in self._arrivals:
-            self._arrivals[partition, path] = Arrivals()
+            # Without the present count, a reading that is already under way would pass for one that shows the job.
+            is_counted = not partition and path in self.facts.queues
+            count = _count_of(self.facts.queues[path].queueStatistics) if is_counted else None
+            self._arrivals[partition, path] = Arrivals(count)
         return self._arrivals[partition, path]
 
     def overall(self, partition: str = "") -> Load:
