@@ -244,7 +244,8 @@ class World:
 
         if random.random() < 0.1:
             self.spawn(self.squat(application_id))
-        if random.random() < 0.4:
+        # An id that went straight to an RM may run again once that has forgotten it, if no router ever recorded it.
+        if random.random() < 0.4 and not has_started:
             self.spawn(self.kill_early(application_id, user))
         # A client that has timed out sends again while its first call is still under way.
         # Only a job with one sender can move.
