@@ -19,6 +19,8 @@ log = structlog.get_logger()
 _BEAT_MS = 1000
 # A pulse this old shows that no router was watching. Every backup has one.
 _UNWATCHED_MS = 5000
+# A router that has just started lets the others read the pulse first. Its beats could hide a step back from them.
+_NEWCOMER_MS = 2000
 
 
 class Eras:
@@ -71,7 +73,9 @@ class Eras:
             self._recoveries, self._has_failed_to_write = recoveries, False
             if has_gone_back and not was_accepted:
                 log.warning("the store has gone back in time", to_ms=stored.beat_ms)
-        elif age_ms < _BEAT_MS or not await self._write(replace(stored, beat_ms=now_ms), version):
+            return True
+        is_due = age_ms >= _BEAT_MS and abs(now_ms - self.watched_since_ms) >= _NEWCOMER_MS
+        if not is_due or not await self._write(replace(stored, beat_ms=now_ms), version):
             self.pulse, self.version = stored, version
         return True
 

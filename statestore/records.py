@@ -154,7 +154,7 @@ class IssuedIds(Struct, frozen=True):
 
 
 class Pulse(Struct, frozen=True):
-    """Shows routers whether the store has gone back in time. See timeline.py."""
+    """Shows routers whether the store has gone back in time. See eras.py."""
 
     # The same in every backup of this store.
     origin: str = ""

@@ -1,4 +1,7 @@
 import asyncio
+from functools import partial
+from itertools import count
+from random import Random
 
 import pytest
 
@@ -8,9 +11,12 @@ from router.core.homes.claim import Claimant
 from router.core.homes.ledger import KILL_COMPLETED
 from router.core.members.member import Member
 from router.sweep import Sweeper
+from statestore.eras import Eras
 from statestore.records import Phase
-from statestore.store import Swap
+from statestore.store import ONLY, PULSE, StateStore, Swap
+from tests.faults.checker import History
 from tests.faults.simulation import simulate
+from tests.faults.world import Backend, Database, Life, Weather
 from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 
@@ -20,6 +26,32 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(400), pytest.param(range(400, 3000), marks=pytest.mark.full)], ids=str)
 def test_the_promises_hold(seeds):
     assert {seed: found for seed in seeds if (found := simulate(seed).violations())} == {}
+
+
+async def test_a_router_that_starts_after_a_restore_does_not_hide_it_from_the_others():
+    database = Database(History(), lambda: 0)
+    weather = Weather(Random(0))
+    weather.is_over = True
+    store = StateStore(Backend(database, Life(weather, None)))
+    now_ms = 10**12
+    store.now_ms = lambda: now_ms
+    running, newcomer = (Eras(store, partial(next, map(str, count()))) for _ in range(2))
+
+    async def look(eras):
+        await eras.follow(database.get(PULSE.name, ONLY))
+
+    await look(running)
+    now_ms += 3000
+    await look(running)
+    backup = database.backup()
+    now_ms += 1000
+    await look(running)
+    database.restore(backup)
+    for _ in range(2):
+        await look(newcomer)
+        now_ms += 1000
+    await look(running)
+    assert running.pulse.went_back_ms == now_ms
 
 
 def test_a_seed_replays_exactly():
