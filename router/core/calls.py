@@ -56,6 +56,10 @@ class Unreachable(NotSent):
     """No connection to the RM could be made."""
 
 
+class OwnTrouble(NotSent):
+    """The router stalled or ran out of something, such as sockets. It says nothing about the RM."""
+
+
 class NoReply(Unavailable):
     """The RM may or may not have carried out the call."""
 

@@ -5,7 +5,8 @@ from urllib.parse import quote
 
 import grpc
 
-from router.core.calls import Caller, NoReply, Outcome, Unreachable, outcome_of
+from router.core.calls import Caller, NoReply, Outcome, OwnTrouble, Unreachable, outcome_of
+from router.upstream.own_trouble import has_overslept, lacks_sockets
 from router.upstream.rpc import CONNECT_SECONDS
 from router.upstream.task_endpoint import TaskEndpoint
 from yarnproto import errors, grpc_mapping, pb
@@ -36,8 +37,10 @@ class GrpcEndpoint(TaskEndpoint):
                 self._channel = grpc.aio.secure_channel(target, self._credentials, options)
         channel = self._channel
         # A failed gRPC call does not say whether it was sent, so it is made only on a ready channel.
-        if not await _becomes_ready(channel):
-            return Unreachable(f"{self.address}: no connection")
+        ready_by = asyncio.get_running_loop().time() + CONNECT_SECONDS
+        if not await _becomes_ready(channel, ready_by):
+            kind = OwnTrouble if has_overslept(ready_by) or lacks_sockets() else Unreachable
+            return kind(f"{self.address}: no connection")
         stub: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{grpc_mapping.SERVICE}/{method}")
         try:
             return await stub(request, metadata=_metadata(caller), timeout=deadline - asyncio.get_running_loop().time())
@@ -55,9 +58,9 @@ def _is_reply_too_large(failure: grpc.aio.AioRpcError) -> bool:
     return failure.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_FRAME_BYTES})" in str(failure.details())
 
 
-async def _becomes_ready(channel: grpc.aio.Channel) -> bool:
+async def _becomes_ready(channel: grpc.aio.Channel, deadline: float) -> bool:
     try:
-        async with asyncio.timeout(CONNECT_SECONDS):
+        async with asyncio.timeout_at(deadline):
             while (state := channel.get_state(try_to_connect=True)) != grpc.ChannelConnectivity.READY:
                 if state == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
                     return False

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import structlog
 from google.protobuf.message import DecodeError
 
-from router.core.calls import Caller, NoReply, NotSent, Outcome, Unavailable, Unreachable, outcome_of
+from router.core.calls import Caller, NoReply, NotSent, Outcome, OwnTrouble, Unavailable, Unreachable, outcome_of
 from router.security.sasl_client import initiate
 from router.security.sasl_transport import SaslTransport
+from router.upstream.own_trouble import has_overslept, is_shortage
 from yarnproto.addresses import Address
 from yarnproto.errors import Detail
 from yarnproto.rpc import framing
@@ -64,6 +65,7 @@ class RpcEndpoint:
         kerberos: "Kerberos | None" = None,
     ) -> None:
         self.address = address
+        self.heard_at = float("-inf")
         self.kerberos = kerberos
         self.codec = _codec(protocol)
         self.connections: dict[_Identity, _RmConnection] = {}
@@ -98,6 +100,9 @@ class RpcEndpoint:
             connection.close("the router closed the connection")
         for call in queued:
             call.done(NotSent(f"{self.address}: the router closed the connection"))
+
+    def note_reply(self) -> None:
+        self.heard_at = self._loop.time()
 
     def serve_queue_soon(self) -> None:
         if not self._is_queue_due:
@@ -180,20 +185,24 @@ class _RmConnection(asyncio.Protocol):
         self._sent_time = self._heard_time = now
         self._has_heard = False
         self._closed = False
+        self._is_own_trouble = False  # as the reason why it could not connect
         self._connecting = asyncio.create_task(self._connect())
 
     async def _connect(self) -> None:
+        deadline = asyncio.get_running_loop().time() + CONNECT_SECONDS
         try:
             host, port = Address.parse(self._endpoint.address)
             kerberos = self._endpoint.kerberos
             link = kerberos and SaslTransport(self._endpoint.codec.sasl, _MAX_PROTECTED_BYTES)
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout_at(deadline):
                 await asyncio.get_running_loop().create_connection(lambda: link or self, host, port)
             if link and kerberos:
                 await self._shake_hands(link, kerberos, host)
         except TimeoutError:
+            self._is_own_trouble = has_overslept(deadline)
             self.close(f"no connection within {CONNECT_SECONDS:g} s")
         except OSError as error:
+            self._is_own_trouble = is_shortage(error)
             self.close(os.strerror(error.errno) if error.errno and error.errno > 0 else str(error))
         except Exception:
             log.exception("connecting to a sub-cluster failed", address=self._endpoint.address)
@@ -247,6 +256,7 @@ class _RmConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._has_heard = True
+        self._endpoint.note_reply()
         try:
             for frame in self._frames.feed(data):
                 call_id, answer = read_reply(frame)
@@ -303,11 +313,11 @@ class _RmConnection(asyncio.Protocol):
     def _fail_call(self, call_id: int, reason: str) -> None:
         kind: type[Unavailable] = NoReply
         if self._unsent.pop(call_id, None) is not None:
-            kind = Unreachable if self._shows_unreachable() else NotSent
+            kind = OwnTrouble if self._is_own_trouble else Unreachable if self._shows_unreachable() else NotSent
         self._end_call(call_id, kind(f"{self._endpoint.address}: {reason}"))
 
     def _shows_unreachable(self) -> bool:
-        """While another connection is open, the cause may be a burst of users or the router's lack of sockets."""
+        """While another connection is open, the cause may be a burst of users."""
         never_opened = self._closed and self._transport is None
         return never_opened and all(each._transport is None for each in self._endpoint.connections.values())
 

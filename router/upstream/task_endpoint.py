@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from router.core.calls import Caller, NoReply, NotSent, Outcome, RouterFault
+from router.core.calls import Caller, NoReply, NotSent, Outcome, RouterFault, Unavailable
 from router.upstream.rpc import MAX_CALLS
 
 log = structlog.get_logger()
@@ -15,6 +15,7 @@ log = structlog.get_logger()
 class TaskEndpoint(ABC):
     def __init__(self, address: str) -> None:
         self.address = address
+        self.heard_at = float("-inf")
         self._calls: set[asyncio.Task[Outcome]] = set()
 
     def send(
@@ -32,6 +33,8 @@ class TaskEndpoint(ABC):
                 log.error("a call to a sub-cluster failed", address=self.address, method=method, exc_info=error)
                 done(RouterFault(f"the router failed on a call to {self.address}, and its log has the cause"))
             else:
+                if not isinstance(task.result(), Unavailable):
+                    self.heard_at = task.get_loop().time()
                 done(task.result())
 
         task = asyncio.create_task(self._call(method, caller, request, deadline))

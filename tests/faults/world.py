@@ -262,6 +262,7 @@ class Wire:
 
     def __init__(self, rm, life):
         self.address = rm.name
+        self.heard_at = float("-inf")
         self._rm = rm
         self._life = life
 

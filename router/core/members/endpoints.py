@@ -9,6 +9,8 @@ from router.core.calls import Caller, Outcome
 
 class Endpoint(Protocol):
     address: str
+    # When a reply, or a part of one, last came from there for any caller, by the event loop's clock.
+    heard_at: float
 
     def send(
         self, method: str, caller: Caller, request: bytes, deadline: float, done: Callable[[Outcome], None]
