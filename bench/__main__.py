@@ -13,6 +13,7 @@ from bench import (
     growing_jobs,
     placement,
     relay,
+    scale,
     side_by_side,
     stock,
     stores,
@@ -58,6 +59,13 @@ def every_call() -> None:
 def store_sizes(*names: str, sizes: tuple[int, ...] = (100_000, 1_000_000)) -> None:
     """Look-ups, claims, sweeps and memory on each back end, as the table of homes grows."""
     uvloop.run(stores.run(names or list(SERVERS), sizes))
+
+
+@app.command(name="scale")
+def large_federation(*, sub_clusters: tuple[int, ...] = (50, 200), store: str = "postgresql") -> None:
+    """Polls beside the largest list and policy, with 1,500 applications and 100 users for each sub-cluster."""
+    contenders.pin_the_rig()
+    uvloop.run(scale.run(sub_clusters, store))
 
 
 @app.command

@@ -1,9 +1,10 @@
 """Simulated RMs with canned replies, in a child process: cheap enough not to be what is measured."""
 
 import asyncio
+import gc
 import multiprocessing
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -35,7 +36,7 @@ _QUEUES = {"default": 0.2, "batch": 0.2} | {f"team-{number}": 0.075 for number i
 _SOME_ID = "application_1700000040000_0000"
 
 
-def _report(state: "pb.YarnApplicationStateProto.ValueType") -> pb.ApplicationReportProto:
+def spark_report(state: "pb.YarnApplicationStateProto.ValueType") -> pb.ApplicationReportProto:
     """As large as a real RM's report of a Spark job."""
     context = launch(["sleep", "3600"], name="nightly-aggregation", application_type="SPARK", tags=["team-a"])
     context.application_id.CopyFrom(ids.parse_application(_SOME_ID))
@@ -53,7 +54,7 @@ def _report(state: "pb.YarnApplicationStateProto.ValueType") -> pb.ApplicationRe
 
 @cache
 def _report_without_id(state: "pb.YarnApplicationStateProto.ValueType") -> bytes:
-    report = _report(state)
+    report = spark_report(state)
     report.ClearField("applicationId")
     return report.SerializeToString()
 
@@ -65,11 +66,11 @@ def _web_item(form: Format) -> bytes:
     usage: Tree = dict.fromkeys(
         ("used", "reserved", "pending", "amUsed", "amLimit"), made["maximum-resource-capability"]
     )
-    info = application_info(_report(pb.RUNNING)) | {"resourceInfo": {"resourceUsagesByPartition": [usage]}}
+    info = application_info(spark_report(pb.RUNNING)) | {"resourceInfo": {"resourceUsagesByPartition": [usage]}}
     return form.dump_item(info, "app")
 
 
-def _field(content: bytes) -> bytes:
+def first_field(content: bytes) -> bytes:
     return b"\x0a" + delimited(content)
 
 
@@ -91,7 +92,7 @@ class CannedCluster(SimulatedCluster):
     def answer(self, method: str, caller: Caller, request: bytes) -> Answer:
         if method == "getApplicationReport":
             if rest := self._submitted.get(request):  # The request is its one field, the id.
-                return _field(request + rest)
+                return first_field(request + rest)
             return HadoopError(errors.APPLICATION_NOT_FOUND, f"not on simulated sub-cluster {self.name}")
         if method == "submitApplication":
             context = pb.SubmitApplicationRequestProto.FromString(request).application_submission_context
@@ -109,14 +110,14 @@ class CannedCluster(SimulatedCluster):
         return self._constant[method, request]
 
     def take(self, proto_id: pb.ApplicationIdProto, is_brief: bool) -> None:
-        field = _field(proto_id.SerializeToString())
+        field = first_field(proto_id.SerializeToString())
         self._submitted[field] = _report_without_id(pb.FINISHED if is_brief else pb.RUNNING)
         # Only our router sweeps, and it would not meet the other's applications on RMs of its own.
         if not is_brief and proto_id.cluster_timestamp % 60_000 == 0:
-            self._running.append(_field(field + self._submitted[field]))
+            self._running.append(first_field(field + self._submitted[field]))
 
     def has(self, application_id: str) -> bool:
-        return _field(ids.parse_application(application_id).SerializeToString()) in self._submitted
+        return first_field(ids.parse_application(application_id).SerializeToString()) in self._submitted
 
     def listed_ids(self, total: int) -> Iterator[pb.ApplicationIdProto]:
         return (
@@ -128,7 +129,9 @@ class CannedCluster(SimulatedCluster):
             types := pb.GetApplicationsRequestProto.FromString(request).application_types
         ):
             rest = _report_without_id(pb.RUNNING)
-            return b"".join(_field(_field(each.SerializeToString()) + rest) for each in self.listed_ids(int(types[0])))
+            return b"".join(
+                first_field(first_field(each.SerializeToString()) + rest) for each in self.listed_ids(int(types[0]))
+            )
         return super().answer(method, caller, request)
 
 
@@ -178,10 +181,19 @@ class CannedMembers:
         self.control.send(is_frozen)
 
 
+def _canned_rm(number: int, count: int) -> SimulatedRM:
+    cluster = CannedCluster(number, count)
+    return SimulatedRM(cluster, partial(_web_pages, cluster=cluster))
+
+
+# From its number, and the count of all.
+MakeRM = Callable[[int, int], SimulatedRM]
+
+
 @contextmanager
-def canned_members(count: int) -> Iterator[CannedMembers]:
+def canned_members(count: int, make: MakeRM = _canned_rm) -> Iterator[CannedMembers]:
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_main, args=(count, theirs), daemon=True)
+    process = multiprocessing.get_context("spawn").Process(target=_main, args=(count, make, theirs), daemon=True)
     process.start()
     try:
         yield CannedMembers(ours.recv(), ours)
@@ -190,14 +202,11 @@ def canned_members(count: int) -> Iterator[CannedMembers]:
         process.join()
 
 
-def _main(count: int, parent: Connection) -> None:
+def _main(count: int, make: MakeRM, parent: Connection) -> None:
     async def serve() -> None:
         async with AsyncExitStack() as stack:
-            clusters = [CannedCluster(number, count) for number in range(count)]
-            rms = [
-                await stack.enter_async_context(SimulatedRM(each, partial(_web_pages, cluster=each)))
-                for each in clusters
-            ]
+            rms = [await stack.enter_async_context(make(number, count)) for number in range(count)]
+            gc.freeze()  # A pass over its applications would delay its answers.
             parent.send([CannedMember(rm.cluster.name, str(rm.address), str(rm.web_address)) for rm in rms])
             asyncio.get_running_loop().add_reader(
                 parent.fileno(), lambda: rms[0].freeze() if parent.recv() else rms[0].thaw()

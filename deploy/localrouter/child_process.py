@@ -1,6 +1,7 @@
 """`yarn-router serve` as a child process on free loopback ports, for tests and benchmarks."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,12 @@ from router.settings import LISTENERS
 from yarnproto.addresses import Address
 
 _START_SECONDS = 60
+
+
+def peak_memory_bytes(pid: int) -> int:
+    """The most that the process has had resident, as Linux keeps it. Sampling would miss a short peak."""
+    (kib,) = re.findall(r"^VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    return int(kib) * 1024
 
 
 class RouterProcess:
