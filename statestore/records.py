@@ -81,7 +81,8 @@ class Phase(IntEnum):
         return self not in (Phase.CLAIMED, Phase.ABSENT)
 
 
-class Summary(Struct, frozen=True, omit_defaults=True):
+# The records of homes form no cycles. The garbage collector would stall every call while it walked many of them.
+class Summary(Struct, frozen=True, omit_defaults=True, gc=False):
     """Enough to list an application without its RM. Never tokens, environment or commands."""
 
     user: str
@@ -98,7 +99,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     declared: str = ""
 
 
-class Placement(Struct, frozen=True, omit_defaults=True):
+class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
     """Why an application went where it did."""
 
     reason: str
@@ -114,7 +115,7 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     size: dict[str, float] = field(default_factory=dict)
 
 
-class Home(Struct, frozen=True):
+class Home(Struct, frozen=True, gc=False):
     """The one sub-cluster of an application or reservation."""
 
     id: str

@@ -1,6 +1,7 @@
 """The store as routers use it: typed records, shared commits and leases, over any back end."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from statestore.records import Drill, Home, IssuedIds, PolicyVersion, Pulse, Sub
 Record = TypeVar("Record")
 
 _MAX_ID_LENGTH = 64
+_PAGE = 1000
+# A home has a score for each member, so on a large federation this many take a few milliseconds.
+_DECODED_AT_ONCE = 200
 _decode_home = msgspec.json.Decoder(Home).decode
 
 
@@ -78,6 +82,8 @@ class StateStore:
         self._call = self.breaker.call
         self._reads = Batcher(self._get_homes)
         self._swaps = Batcher(self._swap_homes, key=attrgetter("id"))
+        # Pages wait here, outside the store's timeout, and so leave most connections to claims and look-ups.
+        self._bulk_reads = asyncio.Semaphore(2)
         self._loop_time = asyncio.get_running_loop().time
         self._clock_offset = time.time() - self._loop_time()  # until the store has been read
 
@@ -132,16 +138,49 @@ class StateStore:
             None if body is None else _decode_home(body) for body in await self._call(self.backend.swap_homes, rows)
         ]
 
+    async def pages_of_homes(
+        self, sub_cluster: str, *, closed: bool, limit: int | None = None, before_ms: int | None = None
+    ) -> AsyncIterator[list[Home]]:
+        """A member's open or closed homes, last written first.
+
+        Only the first page is a snapshot. A home that is rewritten before its page is read is left out.
+        """
+        left, size = limit or sys.maxsize, _PAGE
+        while True:
+            wanted = min(size, left)
+            async with self._bulk_reads:
+                bodies = await self._call(self.backend.list_homes, sub_cluster, closed, wanted, before_ms)
+            page = [home async for some in in_turns(bodies, _DECODED_AT_ONCE) for home in map(_decode_home, some)]
+            is_last = len(page) < wanted or wanted == left
+            if not is_last:
+                # More homes may share the page's last millisecond, so the next page begins with all of those.
+                before_ms = page[-1].written_ms + 1
+                page = [home for home in page if home.written_ms >= before_ms]
+            if page:
+                yield page
+            if is_last:
+                return
+            left, size = left - len(page), _PAGE if page else 2 * size
+
     async def list_homes(
         self, sub_cluster: str, *, closed: bool, limit: int | None = None, before_ms: int | None = None
     ) -> list[Home]:
-        """A member's open or closed homes, last written first."""
-        bodies = await self._call(self.backend.list_homes, sub_cluster, closed, limit, before_ms)
-        return [home async for some in in_turns(bodies) for home in map(_decode_home, some)]
+        pages = self.pages_of_homes(sub_cluster, closed=closed, limit=limit, before_ms=before_ms)
+        return [home async for page in pages for home in page]
 
     async def scan_homes(self) -> AsyncIterator[list[Home]]:
-        async for page in self.backend.scan_homes():
-            yield list(map(_decode_home, page))
+        pages = self.backend.scan_homes()
+
+        async def scan_homes() -> list[bytes] | None:
+            return await anext(pages, None)
+
+        while True:
+            async with self._bulk_reads:
+                bodies = await self._call(scan_homes)
+            if bodies is None:
+                return
+            async for some in in_turns(bodies, _DECODED_AT_ONCE):
+                yield list(map(_decode_home, some))
 
     async def get(self, kind: Kind[Record], key: str) -> Record | None:
         document = await self._call(self.backend.get, kind.name, key)

@@ -23,6 +23,7 @@ _PREFIX = "yarn-router:"
 _FORMAT, _KINDS, _HOMES, _WRITES = (_PREFIX + name for name in ("format", "kinds", "homes", "writes"))
 _SWAP_HOMES = files(__package__).joinpath("swap_homes.lua").read_text()
 _SWAP_DOCUMENT = files(__package__).joinpath("swap_document.lua").read_text()
+_LIST_HOMES = files(__package__).joinpath("list_homes.lua").read_text()
 _PAGE = 2000
 _REPLICATION_MS = 2000
 
@@ -157,9 +158,9 @@ class RedisBackend:
     async def list_homes(self, sub_cluster: str, closed: bool, limit: int | None, before_ms: int | None) -> list[bytes]:
         newest = "+inf" if before_ms is None else f"({before_ms}"
         with _translated():
-            ids = await self._redis.zrevrangebyscore(_index(sub_cluster, closed), newest, "-inf", 0, limit or -1)
-        pages = [await self.get_homes(ids[start : start + _PAGE]) for start in range(0, len(ids), _PAGE)]
-        return [body for page in pages for body in page if body is not None]
+            keys = _index(sub_cluster, closed), _HOMES
+            values = await self._redis.eval(_LIST_HOMES, len(keys), *keys, newest, limit or -1)
+        return [_body(value) for value in values if value is not None]
 
     async def scan_homes(self) -> AsyncIterator[list[bytes]]:
         cursor = None

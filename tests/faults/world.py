@@ -132,6 +132,7 @@ class Database:
 
     def list_homes(self, sub_cluster, closed, limit, before_ms):
         rows = (row for row in self.homes.values() if (row.sub_cluster, row.closed) == (sub_cluster, closed))
+        rows = sorted(rows, key=lambda row: -row.written_ms)
         return [row.body for row in rows if before_ms is None or row.written_ms < before_ms][:limit]
 
 

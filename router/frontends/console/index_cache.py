@@ -1,7 +1,6 @@
 """Keeps a listing in step with the store while somebody is looking, and lets it go afterwards."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import structlog
@@ -67,19 +66,9 @@ class IndexCache:
 
     async def _rescan(self) -> None:
         started, listing = self._federation.now(), SearchIndex()
-        await listing.fill(self._pages())
+        await listing.fill(self._store.scan_homes())
         self.listing, now = listing, self._federation.now()
         self._rescan_due = now + max(_LEAST_RESCAN_SECONDS, (now - started) / _RESCAN_SHARE)
-
-    async def _pages(self) -> AsyncIterator[list[Home]]:
-        """A scan has no timeout of its own, so each step goes through the store's breaker."""
-        pages = self._store.scan_homes()
-
-        async def next_page() -> list[Home] | None:
-            return await anext(pages, None)
-
-        while (page := await self._store.breaker.call(next_page)) is not None:
-            yield page
 
     async def _catch_up(self, listing: SearchIndex) -> bool:
         """Says whether it found all that has been written since the last look."""
