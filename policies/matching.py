@@ -1,16 +1,19 @@
 """Which jobs a rule is for, and an index that finds the first matching rule among thousands."""
 
-import fnmatch
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import accumulate
+from operator import or_
 
+from policies.globs import Globs
 from policies.model import Job
 from yarnproto.queue_paths import full_path
 from yarnproto.resources import Amounts
 
 TEXT_FIELDS = ("queue", "user", "type", "name", "tags", "node_label")
-_WILDCARD = re.compile(r"[*?\[\]]")
 
 # Field -> the job's values for it. A job may have several tags, and its queue several spellings.
 Values = Mapping[str, Sequence[str]]
@@ -33,7 +36,7 @@ def normalised(field_name: str, pattern: str) -> str:
     return pattern.lower() if field_name in ("type", "tags") else pattern
 
 
-@dataclass
+@dataclass(frozen=True, slots=True)
 class Match:
     """A job must meet every condition, and meets one by matching any of its patterns."""
 
@@ -41,94 +44,79 @@ class Match:
     min_size: Amounts = field(default_factory=dict)
     max_size: Amounts = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self._expressions = {
-            name: re.compile("|".join(map(fnmatch.translate, patterns))).match
-            for name, patterns in self.patterns.items()
-        }
 
-    def accepts(self, values: Values, size: Amounts) -> bool:
-        for name, matches in self._expressions.items():
-            if not any(map(matches, values[name])):
-                return False
-        return _at_least(size, self.min_size) and all(size.get(name, 0) <= most for name, most in self.max_size.items())
-
-    def covers(self, other: "Match") -> bool:
-        """True only if every job that `other` accepts is accepted here. It may miss cases."""
-        return (
-            all(self._covers_field(name, other) for name in self.patterns)
-            and _at_least(other.min_size, self.min_size)
-            and all(name in other.max_size and other.max_size[name] <= most for name, most in self.max_size.items())
-        )
-
-    def _covers_field(self, name: str, other: "Match") -> bool:
-        mine = self.patterns[name]
-        if name not in other.patterns:
-            return "*" in mine and name != "tags"
-        prefixes = tuple(each[:-1] for each in mine if each.endswith("*") and not _WILDCARD.search(each[:-1]))
-        return all(
-            theirs in mine
-            or theirs.startswith(prefixes)
-            or (not _WILDCARD.search(theirs) and self._expressions[name](theirs) is not None)
-            for theirs in other.patterns[name]
-        )
-
-
-def _at_least(size: Amounts, minimum: Amounts) -> bool:
-    return all(size.get(name, 0) >= least for name, least in minimum.items())
-
-
-class _FieldIndex:
-    """Sets of rules are bits of an integer. A pattern is filed under its longer literal end, or a piece inside."""
-
+class _Field:
     def __init__(self, name: str, matches: Sequence[Match]) -> None:
         self.name = name
-        self._unconstrained = 0
-        self._by_inner_piece: dict[str, int] = {}
-        # How to cut a value -> the piece that a rule needs there -> those rules.
-        by_cut: dict[tuple[int | None, int | None], dict[str, int]] = {}
+        self.unconstrained = 0
+        rules_by_pattern: dict[str, int] = {}
         for number, match in enumerate(matches):
+            rule = 1 << number
             if name not in match.patterns:
-                self._unconstrained |= 1 << number
+                self.unconstrained |= rule
             for pattern in match.patterns.get(name, ()):
-                start, *rest = _WILDCARD.split(pattern)
-                end = rest[-1] if rest else ""
-                if rest and not start and not end and "[" not in pattern:
-                    piece = max(rest, key=len)
-                    self._by_inner_piece[piece] = self._by_inner_piece.get(piece, 0) | 1 << number
-                    continue
-                cut, piece = ((-len(end), None), end) if len(end) > len(start) else ((None, len(start)), start)
-                rules = by_cut.setdefault(cut, {})
-                rules[piece] = rules.get(piece, 0) | 1 << number
-        self._by_cut = [(slice(*cut), rules) for cut, rules in by_cut.items()]
+                # The patterns of a long list share one integer, which may have 600 bytes.
+                rules_by_pattern[pattern] = rules_by_pattern[pattern] | rule if pattern in rules_by_pattern else rule
+        self.globs = Globs(rules_by_pattern)
 
-    def candidates(self, values: Iterable[str]) -> int:
-        found = self._unconstrained
-        for value in values:
-            for cut, rules in self._by_cut:
-                found |= rules.get(value[cut], 0)
-            for piece in filter(value.__contains__, self._by_inner_piece):
-                found |= self._by_inner_piece[piece]
-        return found
+
+class _Minimums:
+    def __init__(self, of_rules: Iterable[Amounts]) -> None:
+        found: dict[str, dict[int | Fraction, int]] = {}
+        for number, minimums in enumerate(of_rules):
+            for name, least in minimums.items():
+                rules = found.setdefault(name, {})
+                rules[least] = rules.get(least, 0) | 1 << number
+        # For each resource: its bounds in rising order, and for each the rules that ask for that much or more.
+        self._steps = []
+        for name, rules in found.items():
+            bounds = sorted(rules)
+            self._steps.append(
+                (name, bounds, [*accumulate(map(rules.__getitem__, bounds[::-1]), or_, initial=0)][::-1])
+            )
+
+    def unmet(self, size: Amounts, where_missing: float = 0) -> int:
+        rules = 0
+        for name, bounds, asking in self._steps:
+            rules |= asking[bisect_right(bounds, size.get(name, where_missing))]
+        return rules
+
+
+def _negated(size: Amounts) -> Amounts:
+    return {name: -amount for name, amount in size.items()}
 
 
 class MatchIndex:
+    """Sets of rules are bits of an integer."""
+
     def __init__(self, matches: Sequence[Match]) -> None:
-        self._matches = matches
+        self._all = (1 << len(matches)) - 1
         used = (name for name in TEXT_FIELDS if any(name in match.patterns for match in matches))
-        self._fields = [_FieldIndex(name, matches) for name in used]
+        self._fields = [_Field(name, matches) for name in used]
+        self._minimums = _Minimums(match.min_size for match in matches)
+        self._negated_maximums = _Minimums(_negated(match.max_size) for match in matches)
 
     def first(self, values: Values, size: Amounts) -> int | None:
-        for number in self._candidates(values):
-            if self._matches[number].accepts(values, size):
-                return number
-        return None
+        """The number of the first that accepts the job."""
+        rules = self._all & ~self._minimums.unmet(size) & ~self._negated_maximums.unmet(_negated(size))
+        for each in self._fields:
+            fitting = each.unconstrained
+            for value in values[each.name]:
+                fitting |= each.globs.fitting(value)
+            rules &= fitting
+        return _lowest(rules)
 
-    def _candidates(self, values: Values) -> Iterator[int]:
-        rules = (1 << len(self._matches)) - 1
-        for index in self._fields:
-            rules &= index.candidates(values[index.name])
-        while rules:
-            lowest = rules & -rules
-            yield lowest.bit_length() - 1
-            rules ^= lowest
+    def first_covering(self, other: Match) -> int | None:
+        """The number of the first that surely accepts every job that `other` does. It may miss cases."""
+        rules = self._all & ~self._minimums.unmet(other.min_size)
+        rules &= ~self._negated_maximums.unmet(_negated(other.max_size), -math.inf)
+        for each in self._fields:
+            if each.name == "tags" and "tags" not in other.patterns:  # Not even "*" fits a job without tags.
+                rules &= each.unconstrained
+            for pattern in other.patterns.get(each.name, ["*"]):
+                rules &= each.unconstrained | each.globs.covering(pattern)
+        return _lowest(rules)
+
+
+def _lowest(rules: int) -> int | None:
+    return (rules & -rules).bit_length() - 1 if rules else None

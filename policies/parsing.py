@@ -10,7 +10,7 @@ from policies import hadoop
 from policies.least_loaded import LeastLoaded
 from policies.matching import TEXT_FIELDS, Match, normalised
 from policies.model import MemberView, Policy
-from policies.rules import EVERY_MEMBER, Rule, RuleSet, selects
+from policies.rules import EVERY_MEMBER, Reach, Rule, RuleSet
 from policies.sticky import Sticky
 from yarnproto import resources
 from yarnproto.nesting import parse_toml
@@ -18,6 +18,8 @@ from yarnproto.spelling import suggestion
 
 MAX_CHARACTERS = 1_000_000
 MAX_RULES = 5000
+# No more of a job's texts is compared, and fnmatch takes time by the square of a pattern's length.
+_MAX_PATTERN = 1000
 
 Catalog = Mapping[str, type[Policy]]
 BUILT_IN: Catalog = {
@@ -79,7 +81,7 @@ def _rule(table: dict[str, Any], default_name: str, catalog: Catalog, is_stored:
         if not is_stored or policy_name in BUILT_IN:
             raise
         policy = hadoop.Reject(f"plug-in {policy_name} is not installed on this router, or fails: {error}")
-    match, tiers = _match(table.get("match", {})), _tiers(table.get("targets", EVERY_MEMBER))
+    match, tiers = _match(table.get("match", {}), is_stored), _tiers(table.get("targets", EVERY_MEMBER))
     return Rule(name, match, tiers, policy_name, policy, _worker_size(table.get("worker_size", {})))
 
 
@@ -100,7 +102,7 @@ def _policy(kind: type[Policy], parameters: dict[str, Any]) -> Policy:
         ) from None
 
 
-def _match(value: object) -> Match:
+def _match(value: object, is_stored: bool) -> Match:
     table = _typed(value, dict[str, Any], "match")
     _refuse_unknown(table, [*TEXT_FIELDS, *_SIZES], "match.")
     patterns = {
@@ -108,6 +110,9 @@ def _match(value: object) -> Match:
         for name in TEXT_FIELDS
         if name in table
     }
+    for name, some in patterns.items():
+        if not is_stored and max(map(len, some)) > _MAX_PATTERN:
+            raise PolicyError(f"match.{name}: a pattern may have {_MAX_PATTERN:,} characters")
     least, most = (_size(table.get(name, {}), f"match.{name}") for name in _SIZES)
     for name in least.keys() & most.keys():
         if least[name] > most[name]:
@@ -131,7 +136,7 @@ def _tiers(value: object) -> tuple[frozenset[str], ...]:
 
 
 def _one_or_more(value: object, key: str) -> list[str]:
-    texts = _typed(value, str | list[str], key)
+    texts = value if isinstance(value, str) else _typed(value, str | list[str], key)
     if texts == []:
         raise PolicyError(f"{key} is an empty list, which nothing can match")
     return [texts] if isinstance(texts, str) else list(texts)
@@ -154,20 +159,17 @@ def _refuse_unknown(table: Mapping[str, object], known: Collection[str], prefix:
 
 def check(rules: RuleSet, members: Sequence[MemberView]) -> None:
     """The mistakes that only the other rules and the membership show. Raises PolicyError."""
-    ids = [member.id for member in members]
-    labels = sorted({f"{label}={value}" for member in members for label, value in member.labels.items()})
+    ids, reach = {member.id for member in members}, Reach(members)
+    known = reach.ids_by_target
     for number, rule in enumerate(rules.rules, start=1):
         where = f"rule {number} ({rule.name})"
         for target in sorted({target for tier in rule.tiers for target in tier} - {EVERY_MEMBER}):
-            if not any(selects(target, member) for member in members):
-                raise PolicyError(f"{where}: targets: no sub-cluster is {target!r}{suggestion(target, ids + labels)}")
-        for member_id in getattr(rule.policy, "weights", None) or ():
+            if target not in known:
+                raise PolicyError(f"{where}: targets: no sub-cluster is {target!r}{suggestion(target, known)}")
+        for member_id in rule.weights or ():
             if member_id not in ids:
                 raise PolicyError(f"{where}: weights: no sub-cluster is {member_id!r}{suggestion(member_id, ids)}")
-        if members and not rule.usable_members(members):
+        if members and not any(reach.of(rule)):
             raise PolicyError(f"{where}: none of its targets has a weight above 0")
-        for earlier in rules.rules[: number - 1]:
-            if earlier.match.covers(rule.match):
-                raise PolicyError(
-                    f"{where}: can never match, because rule {earlier.name} takes all its jobs: move it up"
-                )
+        if (first := rules.first_covering(rule.match)) is not None and first is not rule:
+            raise PolicyError(f"{where}: can never match, because rule {first.name} takes all its jobs: move it up")

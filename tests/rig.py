@@ -105,6 +105,7 @@ class Rig(AsyncExitStack):
     async def set_policy(self, text, version=1):
         await self.store.update(POLICY, ONLY, lambda _: PolicyVersion(version, text, "test", 0, ""))
         await self.federation.refresh()
+        await self.federation.policy.caught_up()
 
     async def sweep(self):
         await Sweeper(self.server.dispatcher.core).sweep()

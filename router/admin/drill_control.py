@@ -77,7 +77,7 @@ async def start_drill(core: Core, call: Call[api.DrillRequest]) -> api.Drill:
         raise refused(f"A drill would show nothing on {member.id} now: {member.sickness or member.obstacle}.")
     drill = Drill(last.number + 1 if last else 1, plan, text(call.caller.user), text(request.reason), store.now_ms())
     described = describe(drill)
-    described.stranded.CopyFrom(impact_of(federation, member, replace(member.info, intent=Intent.CORDONED)))
+    described.stranded.CopyFrom(await impact_of(federation, member, replace(member.info, intent=Intent.CORDONED)))
     drill = replace(drill, stranded_names=tuple(stranded_names(described.stranded)))
     if request.dry_run:
         return described

@@ -36,7 +36,7 @@ async def set_intent(sweeper: Sweeper, core: Core, call: Call[api.IntentChange])
         raise ValueError(f"{request.intent!r} is not one of {', '.join(Intent)}")
     intent = Intent(request.intent)
     member = await named(federation, call, request.id, even_removed=intent == Intent.REMOVED)
-    changed = api.MemberChanged(stranded=impact_of(federation, member, replace(member.info, intent=intent)))
+    changed = api.MemberChanged(stranded=await impact_of(federation, member, replace(member.info, intent=intent)))
     if not request.dry_run:
         if not request.force:
             refuse_stranding(changed.stranded)

@@ -1,13 +1,13 @@
 """Showing, changing and trying out policies."""
 
 import asyncio
-import difflib
 
 from policies import parsing
 from policies.deciding import Verdict, decide
 from policies.model import Job
 from policies.rules import RuleSet
 from router.admin.home_queries import describe_home, describe_placement
+from router.admin.line_diff import unified_diff
 from router.admin.refusals import invalid, refused
 from router.core.calls import Call, Caller
 from router.core.context import Core
@@ -16,11 +16,13 @@ from router.core.homes import summaries
 from router.core.homes.experience import job_of
 from router.core.homes.placement import placement_of
 from router.core.homes.submit import application_job
+from statestore.batching import in_turns
 from statestore.records import PolicyVersion
 from statestore.store import ONLY, POLICY, POLICY_HISTORY
 from yarnproto.pb import admin_pb2 as api
 
 _VERSIONS_KEPT = 100
+_READ_TOGETHER = 5
 _MOST_REPLAYED = 10_000
 _NO_POLICY = PolicyVersion(0, "", "", 0, "")
 
@@ -44,9 +46,13 @@ async def get_policy(core: Core, call: Call[api.PolicyQuery]) -> api.PolicyVersi
 
 
 async def list_policies(core: Core, call: Call) -> api.PolicyHistory:
-    stored = [*(await core.federation.store.all(POLICY_HISTORY)).values(), await current(core.federation)]
-    versions = sorted({each.version: each for each in stored if each.version}.items(), reverse=True)
-    return api.PolicyHistory(versions=[_describe(each, with_text=False) for _, each in versions])
+    """A few at a time, because each version may be a megabyte."""
+    store, newest = core.federation.store, await current(core.federation)
+    versions = [_describe(newest, with_text=False)] if newest.version else []
+    async for numbers in in_turns(range(newest.version - 1, 0, -1)[:_VERSIONS_KEPT], _READ_TOGETHER):
+        older = await asyncio.gather(*(store.get(POLICY_HISTORY, str(number)) for number in numbers))
+        versions += [_describe(each, with_text=False) for each in older if each]
+    return api.PolicyHistory(versions=versions)
 
 
 async def _checked(federation: Federation, text: str) -> RuleSet:
@@ -81,10 +87,7 @@ async def apply_as(federation: Federation, author: str, change: api.PolicyChange
     conflict = refused("Somebody else has changed the policy meanwhile. Look at it, and try again.")
     if change.HasField("expected_version") and change.expected_version != old.version:
         raise conflict
-    lines = difflib.unified_diff(
-        old.text.splitlines(), change.text.splitlines(), f"version {old.version}", "new", lineterm=""
-    )
-    diff = await asyncio.to_thread("\n".join, lines)
+    diff = await asyncio.to_thread(unified_diff, old.text, change.text, f"version {old.version}", "new")
     if change.dry_run or not diff:
         return api.PolicyChanged(old_version=old.version, new_version=old.version, diff=diff)
     new = PolicyVersion(old.version + 1, change.text, author, store.now_ms(), summaries.text(change.comment))
@@ -99,6 +102,7 @@ async def apply_as(federation: Federation, author: str, change: api.PolicyChange
     await store.update(POLICY, ONLY, supersede)
     await store.remove(POLICY_HISTORY, str(new.version - _VERSIONS_KEPT))
     await federation.refresh()
+    await federation.policy.caught_up()
     return api.PolicyChanged(old_version=old.version, new_version=new.version, diff=diff)
 
 

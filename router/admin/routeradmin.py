@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from policies.parsing import parse
+from policies.parsing import MAX_CHARACTERS, Catalog, parse
 from router.admin import policy_versions, routeradmin_rules
 from router.admin.intents import record_intent
 from router.admin.refusals import refused
@@ -77,8 +77,12 @@ def _queue_policy(queue: str, weights: str, manager: str) -> QueuePolicy:
     return QueuePolicy(queue.strip(), "weighted" if policy == "uniform" else policy, shares)
 
 
-async def _change(core: Core, call: Call, save: Sequence[QueuePolicy], delete: Sequence[str] = ()) -> str:
+async def _change(core: Core, call: Call, given: Sequence[tuple[str, str, str]], delete: Sequence[str] = ()) -> str:
+    """Each that is given has the arguments of `_queue_policy`."""
     federation = core.federation
+    if sum(len(queue) + len(weights) for queue, weights, _ in given) + sum(map(len, delete)) > MAX_CHARACTERS:
+        raise ValueError(f"a policy may have {MAX_CHARACTERS:,} characters")
+    save = await asyncio.to_thread(lambda: [_queue_policy(*each) for each in given])
     old = await policy_versions.current(federation)
     text = await asyncio.to_thread(routeradmin_rules.edited, old.text, federation.policy.catalog, save, delete)
     comment = f"yarn routeradmin: {', '.join([*(each.queue for each in save), *delete])}"
@@ -91,7 +95,7 @@ async def save_policy(
     core: Core, call: Call[hadoop.SaveFederationQueuePolicyRequestProto]
 ) -> hadoop.SaveFederationQueuePolicyResponseProto:
     request = call.message
-    saved = _queue_policy(request.queue, request.federationQueueWeight.routerWeight, request.policyManagerClassName)
+    saved = request.queue, request.federationQueueWeight.routerWeight, request.policyManagerClassName
     return hadoop.SaveFederationQueuePolicyResponseProto(message=await _change(core, call, [saved]))
 
 
@@ -99,7 +103,7 @@ async def save_policies(
     core: Core, call: Call[hadoop.BatchSaveFederationQueuePoliciesRequestProto]
 ) -> hadoop.BatchSaveFederationQueuePoliciesResponseProto:
     given = call.message.federationQueueWeights
-    saved = [_queue_policy(each.queue, each.routerWeight, each.policyManagerClassName) for each in given]
+    saved = [(each.queue, each.routerWeight, each.policyManagerClassName) for each in given]
     return hadoop.BatchSaveFederationQueuePoliciesResponseProto(message=await _change(core, call, saved))
 
 
@@ -114,15 +118,20 @@ async def list_policies(
     core: Core, call: Call[hadoop.QueryFederationQueuePoliciesRequestProto]
 ) -> hadoop.QueryFederationQueuePoliciesResponseProto:
     """The rules that give weights for a queue."""
-    query, stored = call.message, await policy_versions.current(core.federation)
-    rules = await asyncio.to_thread(parse, stored.text, core.federation.policy.catalog, is_stored=True)
+    stored = await policy_versions.current(core.federation)
+    return await asyncio.to_thread(_page_of_weights, stored.text, core.federation.policy.catalog, call.message)
+
+
+def _page_of_weights(
+    text: str, catalog: Catalog, query: hadoop.QueryFederationQueuePoliciesRequestProto
+) -> hadoop.QueryFederationQueuePoliciesResponseProto:
     wanted = {routeradmin_rules.pattern_for(queue) for queue in (query.queue, *query.queues) if queue}
     found = [
         hadoop.FederationQueueWeightProto(
             queue=queue, routerWeight=",".join(f"{name}:{share:g}" for name, share in weights.items()), amrmWeight="-"
         )
-        for rule in rules.rules
-        if (queue := routeradmin_rules.queue_of(rule)) and (weights := getattr(rule.policy, "weights", None))
+        for rule in parse(text, catalog, is_stored=True).rules
+        if (queue := routeradmin_rules.queue_of(rule)) and (weights := rule.weights)
         if not wanted or queue in wanted
     ]
     size, page = max(query.pageSize, 1), max(query.currentPage, 1)

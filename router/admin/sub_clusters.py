@@ -185,7 +185,7 @@ async def update_sub_cluster(core: Core, call: Call[api.MemberChange]) -> api.Me
             )
         incarnation = federation.new_nonce()
         new = change(member.info)
-    impact = impact_of(federation, member, new)
+    impact = await impact_of(federation, member, new)
     if not request.dry_run:
         if not request.force:
             refuse_stranding(impact)
@@ -251,7 +251,9 @@ async def register_sub_cluster(core: Core, call: Call[api.Joining]) -> api.SubCl
 
 async def _hear(core: Core, call: Call[api.Heartbeat], default: SubClusterState) -> api.SubCluster:
     federation, beat = core.federation, call.message
-    member, state = await named(federation, call, beat.id, even_removed=True), _state(beat.state, default)
+    member = federation.by_id.get(beat.id) or await named(federation, call, beat.id, even_removed=True)
+    call.goes_to(member.id)
+    state = _state(beat.state, default)
 
     def heard(stored: SubClusterInfo | None) -> SubClusterInfo:
         info, now_ms = stored or member.info, federation.store.now_ms()

@@ -82,6 +82,7 @@ class Federation:
         self.members: list[Member] = []
         self.by_id: dict[str, Member] = {}
         self.policy = PolicyInForce(options.policies)
+        self._policy_documents: list[Document] = []
         self.access = options.access
         self.drill: Drill | None = None
         self._fault_end = (0, 0.0)  # a drill's `fault_ms`, and when its fault ends by this router's own clock
@@ -112,7 +113,10 @@ class Federation:
         return self.eras.pulse.era
 
     def apply(self, documents: list[Document]) -> None:
-        self.policy.follow(POLICY.select(documents).get(ONLY))
+        # Most refreshes find the policy as it was, and it may be a megabyte.
+        if (policy := [each for each in documents if each.kind == POLICY.name]) != self._policy_documents:
+            self.policy.follow(POLICY.select(policy).get(ONLY))
+            self._policy_documents = policy
         self.access.token_digest = ADMIN_TOKEN.select(documents).get(ONLY, "")
         self.cancelled_tokens = CANCELLED_TOKENS.select(documents).get(ONLY, {})
         self.note_issued(ISSUED_IDS.select(documents).get(ONLY, IssuedIds(0, {})))
@@ -202,5 +206,6 @@ class Federation:
         while self._background:
             await asyncio.wait(self._background)
         await self._refreshes.drain()
+        await self.policy.caught_up()
         for member in self.by_id.values():
             member.disconnect()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from policies.matching import Match
+from policies.matching import Match, MatchIndex
 from policies.parsing import parse
 from policies.rules import Rule
 from router.admin import policy_versions
@@ -37,7 +37,8 @@ async def import_policies(
     new = translated(rows, member_ids, report)
     try:
         rules = parse(old.text, catalog, is_stored=True).rules
-        new = [each for each in new if _is_new(each, rules, report)]
+        present = _PresentRules(rules)
+        new = [each for each in new if _is_new(each, present, report)]
         if new:
             text, comment = edited(old.text, catalog, new), "yarn-router import-hadoop"
             change = api.PolicyChange(text=text, comment=comment, expected_version=old.version, dry_run=report.dry_run)
@@ -86,22 +87,28 @@ def _policy_of(row: HadoopPolicy, member_ids: Mapping[str, str], report: ImportR
     return QueuePolicy(row.queue, policy, weights)
 
 
-def _is_new(wanted: QueuePolicy, rules: Sequence[Rule], report: ImportReport) -> bool:
+class _PresentRules:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.by_queue = {queue_of(rule): rule for rule in reversed(rules)}
+        self._specific = [rule for rule in rules if queue_of(rule) != OTHER_QUEUES]
+        self._index = MatchIndex([Match({"queue": rule.match.patterns.get("queue", ["*"])}) for rule in self._specific])
+
+    def reaching(self, pattern: str) -> Rule | None:
+        """The first rule, other than the last resort, that is for some jobs of that queue."""
+        number = self._index.first_covering(Match({"queue": [pattern]}))
+        return None if number is None else self._specific[number]
+
+
+def _is_new(wanted: QueuePolicy, rules: _PresentRules, report: ImportReport) -> bool:
     pattern = pattern_for(wanted.queue)
-    if same := next((rule for rule in rules if queue_of(rule) == pattern), None):
+    if same := rules.by_queue.get(pattern):
         if (same.policy_name, getattr(same.policy, "weights", {})) == (wanted.policy, wanted.weights):
             report.policies.present += 1
         else:
             report.policies.leave_out(wanted.queue, f"rule {same.name!r} says otherwise, and stays")
         return False
     # A queue's rule would go ahead of the others, and take jobs from them.
-    if pattern != OTHER_QUEUES and (other := next((rule for rule in rules if _reaches(rule, pattern)), None)):
+    if pattern != OTHER_QUEUES and (other := rules.reaching(pattern)):
         report.policies.leave_out(wanted.queue, f"rule {other.name!r} already decides for jobs of this queue")
         return False
     return True
-
-
-def _reaches(rule: Rule, pattern: str) -> bool:
-    """Whether a rule, other than the last resort, is for some jobs of that queue."""
-    queues = Match({"queue": rule.match.patterns.get("queue", ["*"])})
-    return queue_of(rule) != OTHER_QUEUES and queues.covers(Match({"queue": [pattern]}))

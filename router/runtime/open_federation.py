@@ -56,6 +56,7 @@ async def open_federation(
             log.warning("starting from the last copy of the membership and policy", reason=str(error))
             federation.apply(copy)
             store.breaker.trip(str(error))
+    await federation.policy.caught_up()
     return federation
 
 

@@ -29,6 +29,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     # Calls make few cycles, so frequent collections would only walk over the imported modules.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    # The loop takes the GIL anew for each event. Beside a busy thread it would wait 5 ms each time.
+    sys.setswitchinterval(0.0001)
 
     async def tuned() -> None:
         trimming = asyncio.create_task(allocator.reuse_freed_memory())

@@ -2,13 +2,18 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from policies.parsing import BUILT_IN, MAX_RULES, parse
 from router.client import launch
-from statestore.store import MEMBERS
+from router.core import policy_in_force
+from router.core.policy_in_force import PolicyInForce
+from statestore.records import PolicyVersion
+from statestore.store import MEMBERS, ONLY, POLICY
 from tests.commands import one_line_error, yarn_router
 from tests.rig import fails_with, until
 from yarnproto import errors, pb
@@ -132,3 +137,41 @@ async def test_the_example_plug_in_is_installed_and_routes(empty_rig, tmp_path, 
     assert (
         await rig.client.report(await rig.driver(without.rpc, "carol").submit())
     ).yarn_application_state == pb.RUNNING
+
+
+async def test_the_most_rules_go_through_while_the_routers_keep_serving(rig, monkeypatch):
+    other = (await rig.start_router()).dispatcher.federation
+    text = "".join(f"[[rule]]\nmatch.user = 'u{number}-*'\n" for number in range(MAX_RULES - 1)) + TO_WEST
+    may_go_on = threading.Event()
+
+    def slow_parse(*arguments, **options):
+        assert may_go_on.wait(60)
+        return parse(*arguments, **options)
+
+    monkeypatch.setattr(policy_in_force, "parse", slow_parse)
+    applying = asyncio.create_task(rig.admin("applyPolicy", text=text))
+    try:
+        await until(lambda: rig.store.get(POLICY, ONLY))
+        await rig.federation.refresh()
+        assert rig.starts(await rig.client.submit()) == {"east": 1}
+        assert not applying.done()
+    finally:
+        may_go_on.set()
+    assert (await applying).new_version == 1
+    assert rig.starts(await rig.client.submit()) == {"west": 1}
+    await until(lambda: other.policy.version == 1)
+    assert list((await rig.admin("setIntent", id="west", intent="cordoned", dry_run=True)).stranded.rules) == [
+        "west only"
+    ]
+    await rig.restart_router()
+    assert rig.federation.policy.version == 1
+
+
+async def test_a_long_policy_that_is_overtaken_never_comes_into_force():
+    policy, long = PolicyInForce(BUILT_IN), "#" * 10_000
+    for texts in ((long, TO_WEST), (long, f"{long}\n{TO_WEST}")):
+        for text in texts:
+            policy.follow(newest := PolicyVersion(policy.version + len(text), text, "", 0, ""))
+            await asyncio.sleep(0)
+        await policy.caught_up()
+        assert (policy.version, len(policy.rules.rules)) == (newest.version, 1)

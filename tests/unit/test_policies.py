@@ -1,5 +1,7 @@
 from collections import Counter
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import product
 from random import Random
 
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from policies.deciding import Verdict, decide
+from policies.globs import Globs
 from policies.matching import Match, MatchIndex, job_values
 from policies.model import Job, Load, MemberView, QueueView
 from policies.parsing import BUILT_IN, PolicyError, check, parse
@@ -165,20 +168,47 @@ def test_matching(match, accepted, other):
     assert [rule_set.rule_for(job(**each), members).name for each in (accepted, other)] == ["it", "(no rule)"]
 
 
-PATTERNS = st.lists(st.text("ab*?[]", max_size=4), min_size=1, max_size=2)
-MATCHES = st.builds(Match, st.dictionaries(st.sampled_from(["name", "tags"]), PATTERNS))
+PATTERNS = st.lists(st.text("ab*?[]!", max_size=7), min_size=1, max_size=2)
+SIZES = st.dictionaries(st.sampled_from("xy"), st.integers(0, 2))
+MATCHES = st.builds(Match, st.dictionaries(st.sampled_from(["name", "tags"]), PATTERNS), SIZES, SIZES)
+
+
+def accepts(match, values, size):
+    return (
+        all(
+            any(fnmatchcase(text, each) for text in values[name] for each in some)
+            for name, some in match.patterns.items()
+        )
+        and all(size.get(name, 0) >= least for name, least in match.min_size.items())
+        and all(size.get(name, 0) <= most for name, most in match.max_size.items())
+    )
 
 
 @given(
     st.lists(MATCHES, min_size=2, max_size=6),
-    st.text("ab[]", max_size=4),
+    st.text("ab[]", max_size=6),
     st.lists(st.text("ab", max_size=3), max_size=2),
+    SIZES,
 )
-def test_the_index_finds_what_a_plain_search_finds_and_covering_is_sound(matches, name, tags):
-    values = job_values(job(name=name, tags=tuple(tags)), "root.default")
-    accepted = [match.accepts(values, {}) for match in matches]
-    assert MatchIndex(matches).first(values, {}) == (accepted.index(True) if any(accepted) else None)
-    assert accepted[0] or not (accepted[1] and matches[0].covers(matches[1]))
+def test_the_index_finds_what_a_plain_search_finds_and_covering_is_sound(matches, name, tags, size):
+    values, index = job_values(job(name=name, tags=tuple(tags)), "root.default"), MatchIndex(matches)
+    accepted = [accepts(match, values, size) for match in matches]
+    assert index.first(values, size) == (accepted.index(True) if any(accepted) else None)
+    for number, match in enumerate(matches):
+        assert (covering := index.first_covering(match)) <= number
+        assert accepted[covering] or not accepted[number]
+
+
+def test_all_short_patterns_fit_and_cover_as_fnmatch_has_it():
+    def words(letters, most):
+        return ["".join(each) for length in range(most + 1) for each in product(letters, repeat=length)]
+
+    patterns, texts = words("ab*?[]!", 4), words("ab[]", 3) + words("ab", 5)
+    globs = Globs({pattern: 1 << number for number, pattern in enumerate(patterns)})
+    for text in texts:
+        numbers = [number for number, pattern in enumerate(patterns) if fnmatchcase(text, pattern)]
+        assert (fitting := globs.fitting(text)) == sum(1 << number for number in numbers)
+        assert not any(globs.covering(patterns[number]) & ~fitting for number in numbers)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +238,7 @@ def test_the_index_finds_what_a_plain_search_finds_and_covering_is_sound(matches
             "rule 2.*never match",
         ),
         ("[[rule]]\nname = 'x'\nmatch.user = 'a'\n[[rule]]\nname = 'x'", "same name"),
+        (f"[[rule]]\nmatch.name = '{'[' * 1001}'", "a pattern may have 1,000 characters"),
         ("x = " + "[" * 5000, "not valid TOML"),
     ],
 )
