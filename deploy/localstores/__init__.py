@@ -1,10 +1,15 @@
-"""Private store servers from Debian's packages, on free loopback ports, for tests and benchmarks."""
+"""Private store servers from Debian and conda-forge, on free loopback ports, for tests and benchmarks."""
 
 from localstores.servers import SERVERS, MariaDB, PostgreSQL, Redis, RedisWithSentinel, SQLite, StoreServer
 from localstores.tls import TlsMariaDB, TlsPostgreSQL, TlsRedis, TlsSentinel
+from localstores.variants import VARIANTS, MySQL, PgBouncer, Valkey
 
 __all__ = [
     "SERVERS",
+    "VARIANTS",
+    "MySQL",
+    "PgBouncer",
+    "Valkey",
     "MariaDB",
     "PostgreSQL",
     "Redis",

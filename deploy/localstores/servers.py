@@ -18,13 +18,13 @@ from localhadoop.network import LOOPBACK, AddressPool, port_of
 
 PASSWORD = "local-s3cret"
 # Database servers refuse to run as root.
-_UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
+UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
 
 
 class StoreServer(Daemon, ABC):
     def __init__(self, *options: str) -> None:
         super().__init__(Path(tempfile.mkdtemp(prefix="yarn-router-store-")))
-        if _UNPRIVILEGED:
+        if UNPRIVILEGED:
             shutil.chown(self.directory, "nobody")
         self._options = options
         self._pool = AddressPool()
@@ -58,7 +58,7 @@ class StoreServer(Daemon, ABC):
 
     def _run(self, *command: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            [*_UNPRIVILEGED, *command], cwd=self.directory, check=check, capture_output=True, text=True
+            [*UNPRIVILEGED, *command], cwd=self.directory, check=check, capture_output=True, text=True
         )
 
 
@@ -85,7 +85,7 @@ class PostgreSQL(StoreServer):
 
     def start(self) -> None:
         network = ["-h", LOOPBACK, "-p", self.port, "-k", str(self.directory)]
-        self._spawn([*_UNPRIVILEGED, str(self._bin / "postgres"), "-D", "data", *network, *self._options])
+        self._spawn([*UNPRIVILEGED, str(self._bin / "postgres"), "-D", "data", *network, *self._options])
         wait_for("PostgreSQL", lambda: self.sql("SELECT 1", check=False).returncode == 0, [self])
 
     def sql(self, statement: str, database: str = "postgres", check: bool = True) -> subprocess.CompletedProcess[str]:
@@ -109,7 +109,7 @@ class MariaDB(StoreServer):
     def start(self) -> None:
         files = [f"--datadir={self.directory}/data", f"--socket={self.directory}/socket"]
         network = [f"--bind-address={LOOPBACK}", f"--port={self.port}", "--skip-name-resolve"]
-        self._spawn([*_UNPRIVILEGED, "/usr/sbin/mariadbd", "--no-defaults", *files, *network, *self._options])
+        self._spawn([*UNPRIVILEGED, "/usr/sbin/mariadbd", "--no-defaults", *files, *network, *self._options])
         closing = "DROP USER IF EXISTS root@'127.0.0.1'"  # It has no password.
         wait_for("MariaDB", lambda: self.sql(closing, check=False).returncode == 0, [self])
 
@@ -124,12 +124,16 @@ class MariaDB(StoreServer):
 
 
 class Redis(StoreServer):
+    @property
+    def _program(self) -> str:
+        return "redis-server"
+
     def start(self) -> None:
         durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--databases", "1000"]
         self._launch([*durable, "--masterauth", PASSWORD, "--repl-diskless-sync-delay", "0", *self._options])
 
     def _launch(self, arguments: Sequence[str]) -> None:
-        self._spawn(["redis-server", *arguments, "--bind", LOOPBACK, *self._port_options(), "--requirepass", PASSWORD])
+        self._spawn([self._program, *arguments, "--bind", LOOPBACK, *self._port_options(), "--requirepass", PASSWORD])
 
         def answers() -> bool:
             with suppress(redis.ConnectionError):

@@ -2,8 +2,10 @@ from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
-from localstores import SERVERS, RedisWithSentinel
+from localstores import SERVERS, VARIANTS, RedisWithSentinel
 from router.runtime.open_store import store_for
+
+ALL_SERVERS = {**SERVERS, **VARIANTS, "sentinel": RedisWithSentinel}
 
 
 @pytest.fixture(scope="package")
@@ -13,13 +15,13 @@ def servers():
 
         class Servers(dict):
             def __missing__(self, name):
-                self[name] = stack.enter_context({**SERVERS, "sentinel": RedisWithSentinel}[name]())
+                self[name] = stack.enter_context(ALL_SERVERS[name]())
                 return self[name]
 
         yield Servers()
 
 
-@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.real) for name in [*SERVERS, "sentinel"][1:])])
+@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.real) for name in [*ALL_SERVERS][1:])])
 def url(request, servers):
     return servers[request.param].new_url()
 

@@ -1,0 +1,28 @@
+"""Servers that Debian lacks, from conda-forge."""
+
+import fcntl
+import subprocess
+from pathlib import Path
+
+import platformdirs
+
+from localhadoop.errors import LocalHadoopError
+from localhadoop.java import require_program
+
+
+def programs_of(*packages: str) -> Path:
+    """The directory with the programs of each "name=version". They are installed once, into the user's cache."""
+    cache = platformdirs.user_cache_path("yarn-router") / "stores"
+    cache.mkdir(parents=True, exist_ok=True)
+    prefix = cache / packages[0].replace("=", "-")
+    # Packages have their place written into them, so they cannot be installed elsewhere and then moved.
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            micromamba = require_program("micromamba", f"it, so that {packages[0]} can be fetched from conda-forge")
+            command = [str(micromamba), "create", "-qy", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
+            result = subprocess.run([*command, *packages], capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                raise LocalHadoopError(f"micromamba could not fetch {packages[0]}: {result.stderr.strip()}")
+            (prefix / "complete").touch()
+    return prefix / "bin"
