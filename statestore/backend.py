@@ -8,6 +8,8 @@ MEMBER_KIND = "member"
 PULSE_KIND = "pulse"
 # The key in a kind that has one document.
 ONLY = "only"
+# About as large as a home.
+TRIAL_RECORD = bytes(600)
 
 
 class StoreError(Exception):
@@ -16,6 +18,10 @@ class StoreError(Exception):
 
 class StoreUnavailable(Exception):
     """The store did not answer. A write may have happened, or may yet."""
+
+
+class WritesRefused(StoreUnavailable):
+    """The store answers, but takes no writes for now: it is full, say, or a read-only standby."""
 
 
 class Document(NamedTuple):
@@ -61,9 +67,11 @@ class Backend(Protocol):
 
     # Whether, set up as it is, a failure of the server can take back a write that had counted.
     may_lose_writes: bool
+    # The settings that safety depends on, and that the server would not show.
+    unchecked: Sequence[str]
 
     async def open(self, upgrade: bool) -> None:
-        """Creates an empty store's format, and refuses an unusable or unsafe one. Repeated after an outage."""
+        """Creates an empty store's format, and refuses an unusable or unsafe one. A repeat makes new connections."""
 
     async def close(self) -> None: ...
 
@@ -81,6 +89,9 @@ class Backend(Protocol):
 
     async def swap_homes(self, swaps: Sequence[EncodedSwap]) -> list[bytes | None]:
         """Tries each swap, and gives the body that is in place after it. The ids are distinct."""
+
+    async def try_writing(self, records: int) -> None:
+        """Raises unless the store would take this many claims. It leaves nothing behind."""
 
     async def list_homes(self, sub_cluster: str, closed: bool, limit: int | None, before_ms: int | None) -> list[bytes]:
         """A member's open or closed homes, last written first. The cost follows the answer's size."""

@@ -8,7 +8,7 @@ from statestore.backend import StoreError
 
 
 def refusal(whose: str, reason: str, ca_option: str) -> str:
-    if "mismatch" in reason:
+    if "match" in reason:
         remedy = "use a host name that the certificate has"
     elif "expired" in reason:
         remedy = "renew it"

@@ -7,10 +7,9 @@ from localstores.variants import VARIANTS, MySQL, PgBouncer, Valkey
 __all__ = [
     "SERVERS",
     "VARIANTS",
+    "MariaDB",
     "MySQL",
     "PgBouncer",
-    "Valkey",
-    "MariaDB",
     "PostgreSQL",
     "Redis",
     "RedisWithSentinel",
@@ -20,4 +19,5 @@ __all__ = [
     "TlsPostgreSQL",
     "TlsRedis",
     "TlsSentinel",
+    "Valkey",
 ]

@@ -12,7 +12,7 @@ groups:
         for: 30s
         labels: {severity: critical}
         annotations:
-          summary: "Router {{ $labels.instance }} cannot reach the state store, so it cannot submit new jobs."
+          summary: "Router {{ $labels.instance }} cannot write to the state store, so it cannot submit new jobs."
       - alert: YarnRouterNoMemberTakesJobs
         expr: max by (job) (yarn_router_sub_cluster_healthy * yarn_router_sub_cluster_active) == 0
         for: 1m

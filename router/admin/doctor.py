@@ -16,7 +16,7 @@ from router.drills import failover
 from router.membership import identity
 from router.membership.address_learning import how_to_give
 from router.upstream.http_client import HttpClient
-from statestore.backend import StoreError, StoreUnavailable
+from statestore.backend import StoreError, StoreUnavailable, WritesRefused
 from statestore.records import Intent
 from yarnproto import errors, pb
 from yarnproto.addresses import Address
@@ -82,10 +82,18 @@ async def _store(federation: Federation) -> AsyncIterator[Finding]:
             if await store.list_homes(member.id, closed=False, limit=1):
                 fix = f"Add it again, or run `subcluster remove {member.id} --confirm-stopped`."
                 yield _error(member.id, "It was removed, but has open records.", fix)
+        if store.breaker.refusal is None:
+            with suppress(WritesRefused):  # The breaker notes it.
+                await store.breaker.call(store.backend.try_writing, 1)
     except (StoreUnavailable, StoreError) as error:
         yield _error("store", f"It does not answer: {error}", "Start it, or check the router's `store` setting.")
         return
-    if store.backend.may_lose_writes:
+    if refusal := store.breaker.refusal:
+        fix = "Make room on it, or let the address in `store` lead to a primary that can commit."
+        yield _error("store", f"It takes no writes, so no job can be submitted: {refusal}", fix)
+    if unchecked := ", ".join(f"`{setting}`" for setting in store.backend.unchecked):
+        yield _warning("store", f"It hides settings, so this was not checked: {unchecked}.", "Ask whoever runs it.")
+    elif store.backend.may_lose_writes:
         yield _warning("store", "A crash or failover can lose its last writes.", "docs/stores.md has the settings.")
     yield _clock("router", federation.options.wall_clock() - store.now_ms() / 1000)
 

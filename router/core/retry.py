@@ -12,7 +12,7 @@ from statestore.backend import StoreUnavailable
 
 T = TypeVar("T")
 
-STORE_IS_DOWN = "the state store is not answering"
+STORE_IS_DOWN = "the state store is not answering, or takes no writes"
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 

@@ -122,7 +122,7 @@ class Metrics:
             yield gauge
         for name, meaning, value in (
             ("held_calls", "Calls that have waited for more than a second.", totals["held"][()][0]),
-            ("store_up", "Whether the store answers.", federation.store.breaker.outage is None),
+            ("store_up", "Whether the store answers and takes writes.", federation.store.breaker.is_up),
             ("tasks", "Coroutines in the worker that was scraped.", len(asyncio.all_tasks())),
             ("policy_version", "The version of the policy in force.", federation.policy.version),
         ):

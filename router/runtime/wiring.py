@@ -112,6 +112,8 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         supervisor = Supervisor(federation, web.configuration)
         await stack.enter_async_context(_in_background(supervisor.run()))
         await supervisor.first_look()
+        store = federation.store
+        await stack.enter_async_context(_in_background(store.breaker.watch_writes(store.backend.try_writing)))
         sweeper = Sweeper(dispatcher.core)
         await stack.enter_async_context(_in_background(sweeper.run()))
         await stack.enter_async_context(_in_background(DrillObserver(dispatcher).run()))

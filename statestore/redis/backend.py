@@ -11,12 +11,15 @@ from statestore.backend import (
     FORMAT_VERSION,
     MEMBER_KIND,
     PULSE_KIND,
+    TRIAL_RECORD,
     Document,
     EncodedSwap,
     StoreError,
     StoreUnavailable,
+    WritesRefused,
     needs_migration,
 )
+from statestore.patience import renew_patience
 from statestore.redis.connecting import connect
 
 _PREFIX = "yarn-router:"
@@ -24,8 +27,17 @@ _FORMAT, _KINDS, _HOMES, _WRITES = (_PREFIX + name for name in ("format", "kinds
 _SWAP_HOMES = files(__package__).joinpath("swap_homes.lua").read_text()
 _SWAP_DOCUMENT = files(__package__).joinpath("swap_document.lua").read_text()
 _LIST_HOMES = files(__package__).joinpath("list_homes.lua").read_text()
+_CREATE_FORMAT = "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])"
+_TRY_WRITING = "redis.call('SET', KEYS[1], ARGV[1]) return redis.call('DEL', KEYS[1])"
 _PAGE = 2000
 _REPLICATION_MS = 2000
+# By the names under which a server shows them.
+_SAFE_SETTINGS = {
+    "aof_enabled": "appendonly yes",
+    "appendfsync": "appendfsync always",
+    "maxmemory_policy": "maxmemory-policy noeviction",
+}
+_IS_REPLICA = "this Redis is a replica"
 
 
 def _documents(kind: str) -> str:
@@ -49,12 +61,23 @@ def _body(value: bytes) -> bytes:
 def _translated() -> Iterator[None]:
     try:
         yield
-    except (exceptions.DataError, exceptions.OutOfMemoryError) as error:
+    except exceptions.DataError as error:
         raise StoreError(str(error)) from None
     except (exceptions.RedisError, OSError) as error:
         # Sentinel's message goes on to describe its connections.
         is_sentinels = str(error).startswith("No master found")
         raise StoreUnavailable("no Sentinel names a master" if is_sentinels else str(error)) from None
+    renew_patience()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    with _translated():
+        try:
+            yield
+        except exceptions.ResponseError as error:  # Such as OOM, MISCONF, READONLY, NOREPLICAS and NOPERM.
+            # The rest names a line of the script, or the command of a pipeline with its values.
+            raise WritesRefused(str(error).rpartition("caused error: ")[2].partition(" script: ")[0]) from None
 
 
 class RedisBackend:
@@ -63,25 +86,35 @@ class RedisBackend:
         self._redis: Any = client  # Its annotations do not tell the asynchronous client's results.
         self._replicas = 0
         self._syncs_each_write = False
+        self._is_replica = False
         self.may_lose_writes = True
+        self.unchecked: Sequence[str] = ()
 
     async def open(self, upgrade: bool) -> None:
         with _translated():
             await self._redis.connection_pool.disconnect(inuse_connections=False)
             server = await self._redis.info()
-            if server.get("cluster_enabled"):
-                raise StoreError("Redis Cluster is not supported: use one server, or Sentinel")
-            if server["maxmemory_policy"].startswith("allkeys"):
-                raise StoreError("this Redis may evict records: set `maxmemory-policy noeviction`")
-            if not server["aof_enabled"]:
-                raise StoreError("this Redis does not keep its writes on disk: set `appendonly yes`")
+            settings = dict(server)
             with suppress(exceptions.ResponseError):  # Hosted services often forbid CONFIG.
-                self._syncs_each_write = (await self._redis.config_get("appendfsync")).get("appendfsync") == "always"
-            self._note_replication(server)
-            if not await self._redis.exists(_FORMAT):  # A full server refuses even a write that changes nothing.
-                await self._redis.set(_FORMAT, FORMAT_VERSION, nx=True)
-            if needs_migration(int(await self._redis.get(_FORMAT)), upgrade):
-                raise StoreError("it has a format that no release has written")
+                settings |= await self._redis.config_get("appendfsync")
+        self._check_settings(settings)
+        self._note_replication(server)
+        with _translated():
+            stored_format = await self._redis.get(_FORMAT)
+        if stored_format is None:  # A full server refuses even a write that changes nothing.
+            stored_format = await self._write(_CREATE_FORMAT, [_FORMAT], [FORMAT_VERSION])
+        if needs_migration(int(stored_format), upgrade):
+            raise StoreError("it has a format that no release has written")
+
+    def _check_settings(self, shown: dict[str, Any]) -> None:
+        if shown.get("cluster_enabled"):
+            raise StoreError("Redis Cluster is not supported: use one server, or Sentinel")
+        if shown.get("maxmemory_policy", "").startswith("allkeys"):
+            raise StoreError("this Redis may evict records: set `maxmemory-policy noeviction`")
+        if shown.get("aof_enabled") == 0:
+            raise StoreError("this Redis does not keep its writes on disk: set `appendonly yes`")
+        self._syncs_each_write = shown.get("appendfsync") == "always"
+        self.unchecked = [setting for name, setting in _SAFE_SETTINGS.items() if name not in shown]
 
     async def close(self) -> None:
         await self._redis.aclose()
@@ -89,11 +122,12 @@ class RedisBackend:
             await client.aclose()
 
     def _note_replication(self, server: dict[str, Any]) -> None:
-        if server["role"] != "master":
-            raise StoreUnavailable("this Redis is a replica")
+        self._is_replica = server["role"] != "master"
+        if self._is_replica and self._sentinel:
+            raise StoreUnavailable(_IS_REPLICA)
         replicas = [server[f"slave{number}"] for number in range(server["connected_slaves"])]
         self._replicas = max(self._fewest_replicas, sum(replica["state"] == "online" for replica in replicas))
-        self.may_lose_writes = bool(self._sentinel or self._replicas) or not self._syncs_each_write
+        self.may_lose_writes = bool(self._sentinel or self._replicas or self._is_replica) or not self._syncs_each_write
 
     async def _follow_sentinel(self) -> None:
         """A master that has been replaced may still answer on the connections that are open to it."""
@@ -155,6 +189,9 @@ class RedisBackend:
             for swap, result in zip(swaps, results, strict=True)
         ]
 
+    async def try_writing(self, records: int) -> None:
+        await self._write(_TRY_WRITING, [_PREFIX + "trial"], [TRIAL_RECORD * records])
+
     async def list_homes(self, sub_cluster: str, closed: bool, limit: int | None, before_ms: int | None) -> list[bytes]:
         newest = "+inf" if before_ms is None else f"({before_ms}"
         with _translated():
@@ -171,8 +208,10 @@ class RedisBackend:
 
     async def _write(self, script: str, keys: list[str], arguments: list[object]) -> Any:
         # The script is sent whole, so that a server which has just taken over needs no preparing.
+        if self._is_replica:  # It may be set to take writes, which its master would then never see.
+            raise WritesRefused(_IS_REPLICA)
         replicas = self._replicas
-        with _translated():
+        with _writing():
             if not replicas:
                 return await self._redis.eval(script, len(keys), *keys, *arguments)
             pipeline = self._redis.pipeline(transaction=False).eval(script, len(keys), *keys, *arguments)

@@ -67,6 +67,8 @@ def connect(url: str) -> RedisClients:
     scheme, _, mode = parts.scheme.partition("+")
     # A write whose reply was lost is repeated by our callers, who know how to read the outcome.
     options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0)}
+    # The breaker keeps the time. These timeouts would blame the server for a stall of the router's.
+    options |= {"socket_timeout": None, "socket_connect_timeout": None}
     _check_tls_options(scheme, query)
     if scheme == "rediss":
         options |= {"ssl_cert_reqs": "required", "ssl_check_hostname": True}

@@ -1,5 +1,6 @@
 """Documents and homes in two tables, through SQLAlchemy Core."""
 
+import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,13 +11,17 @@ from statestore.backend import (
     MEMBER_KIND,
     ONLY,
     PULSE_KIND,
+    TRIAL_RECORD,
     Document,
+    EncodedHome,
     EncodedSwap,
     Premise,
     StoreError,
     StoreUnavailable,
+    WritesRefused,
     needs_migration,
 )
+from statestore.patience import renew_patience
 from statestore.records import Intent, Pulse, SubClusterInfo
 from statestore.sql import schema
 from statestore.sql.dialects import Dialect
@@ -25,10 +30,18 @@ from statestore.sql.tables import documents, homes
 T = TypeVar("T")
 
 _PAGE = 2000
-_HOMES_BY_ID = select(homes.c.id, homes.c.body).where(homes.c.id.in_(bindparam("ids", expanding=True)))
-_IS_EXPECTED = (homes.c.id == bindparam("home_id")) & (homes.c.nonce == bindparam("expected"))
-_UPDATE_HOME = homes.update().where(_IS_EXPECTED)
-_DELETE_HOME = homes.delete().where(_IS_EXPECTED)
+# Another router may be creating the tables, from far away.
+_SCHEMA_LOCK_SECONDS = 60
+_HAS_ID = homes.c.id.in_(bindparam("ids", expanding=True))
+_HOMES_BY_ID = select(homes.c.id, homes.c.body).where(_HAS_ID)
+_LOCK_HOMES = (
+    select(homes.c.id, homes.c.nonce, homes.c.body)
+    .where(_HAS_ID)
+    .order_by(homes.c.id)
+    .with_for_update()
+    .with_hint(homes, "FORCE INDEX (PRIMARY)", "mysql")  # It would scan a small table, and wait for others' rows.
+)
+_DELETE_HOMES = homes.delete().where(_HAS_ID)
 _pulses = documents.alias("pulse")
 _PULSE = [
     select(column).filter_by(kind=PULSE_KIND, name=ONLY).scalar_subquery()
@@ -45,15 +58,25 @@ _decode_pulse = msgspec.json.Decoder(Pulse).decode
 
 
 class SqlBackend:
-    """Connections are in autocommit mode, so that a read is one round trip."""
+    """Connections are in autocommit mode, so that a read is one round trip.
+
+    The number of round trips never follows the size of a batch, since the server may be far away.
+    """
 
     may_lose_writes = False
+    unchecked: Sequence[str] = ()
 
     def __init__(self, url: str, dialect: Dialect) -> None:
         self._dialect = dialect
         self._engine = dialect.create_engine(url)
-        self._now = select(literal_column(dialect.now_ms, BigInteger))
-        self._insert_home = dialect.insert_if_absent(homes)
+        self._server: object = None  # the one that `open` found
+        server = literal_column(dialect.server_identity, BigInteger)
+        self._now = select(literal_column(dialect.now_ms, BigInteger), server)
+        self._all_documents = self._now.add_columns(documents)
+        self._some_documents = self._all_documents.where(documents.c.kind.in_(bindparam("kinds", expanding=True)))
+        self._lock_members = _LOCK_MEMBERS.add_columns(server)
+        self._insert_home = dialect.insert_if_absent(homes).execution_options(preserve_rowcount=True)
+        self._replace_home = dialect.insert_or_replace(homes)
         self._insert_document = dialect.insert_if_absent(documents).execution_options(preserve_rowcount=True)
 
     async def open(self, upgrade: bool) -> None:
@@ -63,30 +86,39 @@ class SqlBackend:
         def inspect(connection: Connection) -> int | None:
             if dialect.durability and not connection.exec_driver_sql(dialect.durability.query).scalar():
                 raise StoreError(f"it can lose commits in a crash: set {dialect.durability.setting}")
+            self._server = connection.execute(self._now).one()[1]
             return schema.stored_format(connection)
 
         def migrate_once(connection: Connection) -> None:
             if dialect.lock_schema:
+                renew_patience(_SCHEMA_LOCK_SECONDS)
                 connection.exec_driver_sql(dialect.lock_schema)
             if needs_migration(schema.stored_format(connection), may_upgrade):
                 schema.migrate(connection)
+            if dialect.unlock_schema:
+                connection.exec_driver_sql(dialect.unlock_schema)
 
+        await self._engine.dispose()
         if needs_migration(await self._run(inspect), may_upgrade):
-            try:
-                await self._run(migrate_once, in_transaction=True)
-            finally:
-                await self._engine.dispose()  # MySQL's lock lasts as long as its connection.
+            await self._run(migrate_once, in_transaction=True)
 
     async def close(self) -> None:
         await self._engine.dispose()
 
     async def read(self, kinds: Sequence[str] | None) -> tuple[int, list[Document]]:
         def read(connection: Connection) -> tuple[int, list[Document]]:
-            query = select(documents) if kinds is None else select(documents).where(documents.c.kind.in_(kinds))
-            found = [Document(*row) for row in connection.execute(query)] if kinds != [] else []
-            return connection.execute(self._now).scalar_one(), found
+            query = self._all_documents if kinds is None else self._some_documents
+            rows = connection.execute(query, {"kinds": kinds}).all() if kinds != [] else []
+            now_ms, server, *_ = rows[-1] if rows else connection.execute(self._now).one()
+            self._check_server(server)
+            return now_ms, [Document(*row[2:]) for row in rows]
 
         return await self._run(read)
+
+    def _check_server(self, server: object) -> None:
+        """Behind a pooler, no connection breaks in a failover. It must end the era all the same, as an outage does."""
+        if self._server not in (None, server):
+            raise StoreUnavailable("the server has restarted, or another has taken its place")
 
     async def get(self, kind: str, key: str) -> Document | None:
         query = select(documents).filter_by(kind=kind, name=key)
@@ -113,22 +145,58 @@ class SqlBackend:
 
     def _swap(self, connection: Connection, swaps: Sequence[EncodedSwap]) -> list[bytes | None]:
         asked = {swap.new.sub_cluster for swap in swaps if swap.new and swap.premise}
-        present = _present_state(connection, asked) if asked else {}
-        statements: dict[Executable, list[dict[str, Any]]] = {self._insert_home: [], _UPDATE_HOME: [], _DELETE_HOME: []}
+        present = self._present_state(connection, asked) if asked else {}
         # In order of id, so that two routers lock their rows in the same order.
-        for home_id, expected, new, premise in sorted(swaps, key=lambda swap: swap.id):
-            if new is None:
-                statements[_DELETE_HOME].append({"home_id": home_id, "expected": expected})
-            elif premise and not _holds(premise, present.get(new.sub_cluster)):
-                continue
-            elif expected is None:
-                statements[self._insert_home].append({"id": home_id, **new._asdict()})
+        allowed = [
+            swap
+            for swap in sorted(swaps, key=lambda swap: swap.id)
+            if not (swap.new and swap.premise) or _holds(swap.premise, present.get(swap.new.sub_cluster))
+        ]
+        inserts = {swap.id: swap.new for swap in allowed if swap.new and swap.expected is None}
+        in_place: dict[str, bytes | None] = {}
+        if inserts and connection.execute(self._insert_home, _rows(inserts)).rowcount == len(inserts):
+            in_place = {home_id: new.body for home_id, new in inserts.items()}
+        if changes := {swap.id: swap for swap in allowed if swap.expected is not None}:
+            in_place |= self._change(connection, changes)
+        if unknown := [swap.id for swap in swaps if swap.id not in in_place]:
+            in_place.update(zip(unknown, _bodies(connection, unknown), strict=True))
+        return [in_place[swap.id] for swap in swaps]
+
+    def _present_state(self, connection: Connection, member_ids: set[str]) -> dict[str, Premise]:
+        """By member. One that is not active has no incarnation here."""
+        state = {}
+        for name, body, version, pulse, server in connection.execute(self._lock_members, {"ids": list(member_ids)}):
+            self._check_server(server)
+            member = _decode_member(body)
+            incarnation = member.incarnation if member.intent == Intent.ACTIVE else None
+            state[name] = Premise(incarnation, _decode_pulse(pulse or b"{}").era, version or 0)
+        return state
+
+    def _change(self, connection: Connection, swaps: dict[str, EncodedSwap]) -> dict[str, bytes | None]:
+        """Compares here, under locks, because MySQL's driver would send each UPDATE in a round trip of its own."""
+        in_place: dict[str, bytes | None] = dict.fromkeys(swaps)
+        replaced, deleted = {}, []
+        for home_id, nonce, body in connection.execute(_LOCK_HOMES, {"ids": list(swaps)}):
+            if nonce != swaps[home_id].expected:
+                in_place[home_id] = body
+            elif new := swaps[home_id].new:
+                replaced[home_id], in_place[home_id] = new, new.body
             else:
-                statements[_UPDATE_HOME].append({"home_id": home_id, "expected": expected, **new._asdict()})
-        for statement, rows in statements.items():
-            if rows:
-                connection.execute(statement, rows)
-        return _bodies(connection, [swap.id for swap in swaps])
+                deleted.append(home_id)
+        if replaced:
+            connection.execute(self._replace_home, _rows(replaced))
+        if deleted:
+            connection.execute(_DELETE_HOMES, {"ids": deleted})
+        return in_place
+
+    async def try_writing(self, records: int) -> None:
+        trial = {f"trial_{secrets.token_hex(8)}": EncodedHome("", "", False, 0, TRIAL_RECORD) for _ in range(records)}
+
+        def insert_and_delete(connection: Connection) -> None:
+            connection.execute(self._insert_home, _rows(trial))
+            connection.execute(_DELETE_HOMES, {"ids": list(trial)})
+
+        await self._run(insert_and_delete, in_transaction=True)
 
     async def list_homes(self, sub_cluster: str, closed: bool, limit: int | None, before_ms: int | None) -> list[bytes]:
         # Compared with a parameter, because SQLite uses no index for a bare boolean column.
@@ -150,7 +218,7 @@ class SqlBackend:
             after = rows[-1].id
 
     async def _changes_a_row(self, statement: Executable) -> bool:
-        return await self._run(lambda connection: connection.execute(statement).rowcount == 1)
+        return await self._run(lambda connection: connection.execute(statement).rowcount == 1, in_transaction=True)
 
     async def _run(self, work: Callable[[Connection], T], *, in_transaction: bool = False) -> T:
         def transact(connection: Connection) -> T:
@@ -164,24 +232,24 @@ class SqlBackend:
             return result
 
         try:
+            pool = self._engine.pool
             async with self._engine.connect() as connection:
-                return await connection.run_sync(transact if in_transaction else work)
-        except StoreError:
+                result = await connection.run_sync(transact if in_transaction else work)
+                if pool is not self._engine.pool:
+                    await connection.invalidate()  # Its pool was given up meanwhile, and would never close it.
+                return result
+        except (StoreError, StoreUnavailable):
             raise
-        except (exc.DataError, exc.IntegrityError, exc.ProgrammingError) as error:
-            raise StoreError(_reason(error)) from None
         except Exception as error:  # Drivers raise classes of their own, and OSError, while they connect.
+            if in_transaction and isinstance(error, exc.DBAPIError) and self._dialect.is_refusal(error.orig):
+                raise WritesRefused(_reason(error)) from None
+            if isinstance(error, exc.DataError | exc.IntegrityError | exc.ProgrammingError):
+                raise StoreError(_reason(error)) from None
             raise StoreUnavailable(_reason(error)) from None
 
 
-def _present_state(connection: Connection, member_ids: set[str]) -> dict[str, Premise]:
-    """By member. One that is not active has no incarnation here."""
-    state = {}
-    for name, body, pulse_version, pulse in connection.execute(_LOCK_MEMBERS, {"ids": list(member_ids)}):
-        member = _decode_member(body)
-        incarnation = member.incarnation if member.intent == Intent.ACTIVE else None
-        state[name] = Premise(incarnation, _decode_pulse(pulse or b"{}").era, pulse_version or 0)
-    return state
+def _rows(new_homes: dict[str, EncodedHome]) -> list[dict[str, Any]]:
+    return [{"id": home_id, **new._asdict()} for home_id, new in new_homes.items()]
 
 
 def _holds(premise: Premise, present: Premise | None) -> bool:
@@ -197,4 +265,4 @@ def _bodies(connection: Connection, ids: Sequence[str]) -> list[bytes | None]:
 
 def _reason(error: Exception) -> str:
     """The driver's own words. SQLAlchemy's would add the statement and its values."""
-    return str(getattr(error, "orig", None) or error) or type(error).__name__
+    return " ".join(str(getattr(error, "orig", None) or error).split()) or type(error).__name__

@@ -1,12 +1,12 @@
 """TLS towards SQL servers: verified, unless the server is local or the URL says otherwise."""
 
 import os
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlencode
 
 from sqlalchemy import URL
 
@@ -23,7 +23,7 @@ def _is_local(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
-        return host.lower() in ("", "localhost") or host.startswith("/")
+        return host.lower() in ("", "localhost") or host.startswith(("/", "@"))
 
 
 @contextmanager
@@ -32,22 +32,26 @@ def explaining_tls(ca_option: str, no_tls: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        # Python's ssl module fails in MySQL's driver. From libpq there is only text.
         cause = error if isinstance(error, OSError) else error.__cause__
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise StoreUnavailable(refusal("the server's", cause.verify_message, ca_option)) from None
-        if "rejected SSL upgrade" in str(cause) or "WRONG_VERSION_NUMBER" in str(cause):
+        if "certificate verify failed" in str(error):
+            raise StoreUnavailable(
+                refusal("the server's", "no trusted CA signed it, or it is out of date", ca_option)
+            ) from None
+        if found := re.search("server certificate for .* does not match host name .*", str(error)):
+            raise StoreUnavailable(refusal("the server's", found[0], ca_option)) from None
+        if "server does not support SSL" in str(error) or "WRONG_VERSION_NUMBER" in str(cause):
             raise StoreUnavailable(f"the server does not offer TLS: turn it on, or put {no_tls} in the URL") from None
         raise
 
 
-def _postgresql_is_local(address: str, query: dict[str, str]) -> bool:
-    hosts = address.partition("/")[0].rpartition("@")[2] or query.get("host")
-    if not hosts and "service" in query:
+def _postgresql_is_local(given: dict[str, str]) -> bool:
+    if not (given.get("host") or given.get("hostaddr")) and (given.get("service") or os.environ.get("PGSERVICE")):
         return False  # The service file may name any host.
-    return all(
-        _is_local(host[1:].partition("]")[0] if host.startswith("[") else unquote(host.partition(":")[0]))
-        for host in (hosts or os.environ.get("PGHOST", "")).split(",")
-    )
+    hosts = (given.get(name) or os.environ.get(f"PG{name.upper()}", "") for name in ("host", "hostaddr"))
+    return all(map(_is_local, ",".join(hosts).split(",")))
 
 
 def _system_ca_file() -> str:
@@ -64,25 +68,24 @@ def _has_postgresql_root_file() -> bool:
         return False
 
 
-def postgresql_dsn(text: str) -> str:
-    """With our TLS defaults. asyncpg's own verify nothing, and fall back to plain text."""
-    address, _, parameters = text.partition("://")[2].partition("?")
-    query = dict(parse_qsl(parameters))
-    mode = query.get("sslmode") or os.environ.get("PGSSLMODE")
-    ca_file = query.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
-    if not mode and (ca_file or not _postgresql_is_local(address, query)):
-        mode = query["sslmode"] = "verify-full"
-    # asyncpg knows neither the system's CAs nor libpq's word for them.
+def postgresql_tls(given: dict[str, str]) -> dict[str, str]:
+    """What to add to libpq's parameters. Its own defaults verify nothing, and fall back to plain text."""
+    added = {}
+    mode = given.get("sslmode") or os.environ.get("PGSSLMODE")
+    ca_file = given.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    if not mode and (ca_file or not _postgresql_is_local(given)):
+        mode = added["sslmode"] = "verify-full"
+    # The driver brings its own OpenSSL, which does not know where this system keeps its CAs.
     if ca_file == "system":
         if mode != "verify-full":
             raise StoreError("sslrootcert=system needs sslmode=verify-full, since anybody can get such a certificate")
-        query["sslrootcert"] = _system_ca_file()
+        added["sslrootcert"] = _system_ca_file()
     elif ca_file and mode != "disable":
         with reading("sslrootcert", ca_file):
             ssl.create_default_context(cafile=ca_file)
     elif mode == "verify-full" and not _has_postgresql_root_file():
-        query["sslrootcert"] = _system_ca_file()
-    return f"postgresql://{address}?{urlencode(query)}".removesuffix("?")
+        added["sslrootcert"] = _system_ca_file()
+    return added
 
 
 def mysql_tls(url: URL) -> ssl.SSLContext | None:

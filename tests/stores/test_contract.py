@@ -45,6 +45,41 @@ async def test_a_change_or_delete_needs_the_present_nonce(store):
     assert await store.list_homes("west", closed=False) == []
 
 
+async def test_each_swap_of_a_batch_has_its_own_outcome(store):
+    old = {each: await insert(store, home(each)) for each in ("taken", "changed", "stale", "deleted", "kept")}
+    swaps = [
+        Swap("new", None, home("new", "n2")),
+        Swap("taken", None, home("taken", "n2")),
+        Swap("changed", "n1", home("changed", "n2", phase=Phase.FINISHED)),
+        Swap("stale", "n0", home("stale", "n2")),
+        Swap("missing", "n1", home("missing", "n2")),
+        Swap("deleted", "n1", None),
+        Swap("kept", "n0", None),
+    ]
+    results = await asyncio.gather(*map(store.swap_home, swaps))
+    assert [each and each.nonce for each in results] == ["n2", "n1", "n2", "n1", None, None, "n1"]
+    assert results == [await store.get_home(swap.id) for swap in swaps]
+    assert (results[1], await store.list_homes("east", closed=True)) == (old["taken"], [results[2]])
+
+
+async def test_of_two_routers_that_change_a_home_one_wins(url, open_store):
+    stores, ids = [await open_store(url), await open_store(url)], [f"a{number}" for number in range(200)]
+    await asyncio.gather(*(insert(stores[0], home(each, "old")) for each in ids))
+    first, second = await asyncio.gather(
+        *(
+            asyncio.gather(*(store.swap_home(Swap(each, "old", home(each, f"n{n}"))) for each in ids))
+            for n, store in enumerate(stores)
+        )
+    )
+    assert first == second
+    assert "old" not in {each.nonce for each in first}
+
+
+async def test_a_trial_write_leaves_nothing_behind(store):
+    await store.backend.try_writing(100)
+    assert (await store.read(None), [each async for page in store.scan_homes() for each in page]) == ([], [])
+
+
 async def test_a_claim_checks_intent(store):
     assert await insert(store, home(), premise=Premise()) is None
     for intent in Intent:
@@ -144,7 +179,7 @@ async def test_another_format_is_refused_and_only_sqlite_upgrades_itself(store, 
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["sqlite", "postgresql", "mysql"])
+@pytest.mark.parametrize("name", ["sqlite", "postgresql", "mysql", "mysql8"])
 async def test_the_migrations_make_the_tables_that_the_code_uses(servers, open_store, name):
     store = await open_store(servers[name].new_url())
 

@@ -7,7 +7,7 @@ import pytest
 
 from localstores import MariaDB, PostgreSQL, Redis, RedisWithSentinel
 from localstores.servers import PASSWORD
-from statestore.backend import StoreError, StoreUnavailable
+from statestore.backend import StoreError, StoreUnavailable, WritesRefused
 from statestore.store import Swap
 from statestore.urls import backend_for, without_password
 from tests.commands import one_line_error, yarn_router
@@ -45,6 +45,8 @@ def test_a_wrong_password_is_one_line_that_does_not_hold_it(servers, name):
         "postgresql://u:hunter2@h/db",
         "postgresql://u:x@hunter2@h/db",
         "postgresql://h/db?password=hunter2&sslmode=require",
+        "postgresql://u:hunter2%00@h/db",
+        "postgresql://u:hunter2@[::1/db",
         "mysql://u:hunter2/x@h/db",
         "redis://:hunter2@h:port",
         "postgress://u:hunter2@h",
@@ -157,7 +159,7 @@ async def test_a_full_redis_refuses_claims_and_lets_retention_work(open_store):
         await store.hold_lease("sweep", "me", 1)
         redis.command("CONFIG", "SET", "maxmemory", "1")
         await store.open()
-        with pytest.raises(StoreError, match="maxmemory"):
+        with pytest.raises(WritesRefused, match="maxmemory"):
             await insert(store, home("application_1_0002"))
         assert await store.hold_lease("sweep", "me", 2)
         assert await store.swap_home(Swap(old.id, old.nonce, None)) is None

@@ -1,7 +1,6 @@
 """TLS towards the stores. Only servers on loopback are dialled; the defaults for other hosts are read off."""
 
 import ssl
-from urllib.parse import parse_qsl
 
 import pytest
 from sqlalchemy import make_url
@@ -10,7 +9,8 @@ from localhadoop import Authority
 from localstores import TlsMariaDB, TlsPostgreSQL, TlsRedis, TlsSentinel
 from localstores.servers import PASSWORD
 from statestore.backend import StoreError, StoreUnavailable
-from statestore.sql.tls import mysql_tls, postgresql_dsn
+from statestore.sql.libpq import parameters_of
+from statestore.sql.tls import mysql_tls
 from statestore.urls import backend_for
 
 SERVERS = {"postgresql": TlsPostgreSQL, "mysql": TlsMariaDB, "redis": TlsRedis, "sentinel": TlsSentinel}
@@ -23,7 +23,7 @@ UNVERIFIED = {"postgresql": "sslmode=require", "mysql": "ssl-mode=REQUIRED"}
 @pytest.fixture(autouse=True)
 def no_outside_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("PGHOST", "PGSSLMODE", "PGSSLROOTCERT"):
+    for name in ("PGHOST", "PGHOSTADDR", "PGSERVICE", "PGSSLMODE", "PGSSLROOTCERT"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -102,6 +102,7 @@ async def test_there_is_no_fallback_to_plain_text(name, way_out, servers, open_s
         ("localhost,db.example.test/d", "verify-full"),
         ("127.0.0.1.example.test/d", "verify-full"),
         ("/d?host=db.example.test", "verify-full"),
+        ("localhost/d?hostaddr=192.0.2.1", "verify-full"),
         ("/d?service=yarn", "verify-full"),
         ("db.example.test/d?sslrootcert=system", "verify-full"),
         ("db.example.test/d?sslmode=disable", "disable"),
@@ -112,16 +113,16 @@ async def test_there_is_no_fallback_to_plain_text(name, way_out, servers, open_s
     ],
 )
 def test_postgresql_verifies_other_hosts(rest, mode):
-    query = dict(parse_qsl(postgresql_dsn(f"postgresql://{rest}").partition("?")[2]))
+    query = parameters_of(f"postgresql://{rest}")
     assert query.get("sslmode") == mode
     assert query.get("sslrootcert", "").startswith("/") == (mode == "verify-full")
 
 
 def test_postgresql_reads_its_environment(monkeypatch):
     monkeypatch.setenv("PGHOST", "db.example.test")
-    assert "sslmode=verify-full" in postgresql_dsn("postgresql:///d")
+    assert parameters_of("postgresql:///d")["sslmode"] == "verify-full"
     monkeypatch.setenv("PGSSLMODE", "disable")
-    assert postgresql_dsn("postgresql:///d") == "postgresql:///d"
+    assert "sslmode" not in parameters_of("postgresql:///d")
 
 
 @pytest.mark.parametrize(
@@ -143,6 +144,7 @@ def test_mysql_without_tls(rest):
         ("postgresql://localhost/d?sslrootcert=/missing.pem", "sslrootcert=/missing.pem: No such file"),
         (f"postgresql://localhost/d?sslrootcert={__file__}", "not the PEM file"),
         ("postgresql://localhost/d?sslrootcert=system&sslmode=require", "needs sslmode=verify-full"),
+        ("postgresql://localhost/d?search_path=yarn", "search_path is not a parameter of libpq"),
         ("mysql://localhost/d?ssl-ca=/missing.pem", "ssl_ca=/missing.pem: No such file"),
         ("mysql://localhost/d?ssl-mode=PREFERRED", "must be one of"),
         ("mysql://localhost/d?ssl-mode=VERIFY_CA", "needs ssl_ca"),
