@@ -36,7 +36,7 @@ async def status(dispatcher: Dispatcher, denials: Denials, request: web.Request)
         "user": caller.user,
         "is_administrator": federation.access.is_administrator(caller),
         "sees_all": federation.access.may_see_summary(caller, ""),
-        "is_store_down": federation.store.breaker.outage is not None,
+        "is_store_down": not federation.store.breaker.is_up,
         "is_drill_on": federation.drill is not None and federation.drill.phase != DrillPhase.DONE,
         "members": [
             {name: value for name, value in to_dict(health_of(member)).items() if name in _OWN_FINDINGS or not hides}

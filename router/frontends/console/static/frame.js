@@ -30,7 +30,7 @@ function warnings(status, isCutOff) {
   const silent = status?.members.filter((member) => member.is_silent) ?? [];
   return [
     status?.is_store_down &&
-      notice("The state store is not answering. Lists are stale, and nothing can be submitted or changed.", "bad"),
+      notice("The state store is down or takes no writes. Lists are stale, and nothing can be submitted.", "bad"),
     silent.map(({ id }) => notice(`${id} is not answering. What is shown of it is stale.`)),
     status?.is_drill_on && notice("A drill is under way.", "busy"),
   ];
