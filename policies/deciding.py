@@ -57,7 +57,7 @@ def decide(
         decision.rejected = {**excluded, **decision.rejected}
         outlooks = [each for each in outlooks if each.member.id not in excluded]
     try:
-        for group in _groups(job, outlooks, has_choice=not excluded):
+        for group in _overloaded_last(_groups(job, outlooks, has_choice=not excluded)):
             by_id = {each.member.id: each for each in group}
             _choose(decision, job, [[by_id[m.id].member for m in tier if m.id in by_id] for tier in tiers], random)
             if decision.scores:
@@ -70,10 +70,19 @@ def decide(
     for member, prospect, reason in outlooks:
         if member.id not in decision.scores:
             is_unfit = prospect > Prospect.DOUBTFUL or not member.obstacle
-            decision.rejected.setdefault(member.id, (is_unfit and reason) or member.obstacle or "full")
+            obstacle = member.obstacle or ("overloaded" if member.is_overloaded else "full")
+            decision.rejected.setdefault(member.id, (is_unfit and reason) or obstacle)
     if not decision.scores:
         decision.verdict = _verdict(job, outlooks) if members else Verdict.WAIT
     return decision
+
+
+def _overloaded_last(groups: Iterator[list[Outlook]]) -> Iterator[list[Outlook]]:
+    """They are offered only if no other of their group takes the job, because a slow submit is better than none."""
+    for group in groups:
+        if len(brisk := [each for each in group if not each.member.is_overloaded]) < len(group):
+            yield brisk
+        yield group
 
 
 def _groups(job: Job, outlooks: list[Outlook], has_choice: bool) -> Iterator[list[Outlook]]:
@@ -121,7 +130,7 @@ def _verdict(job: Job, outlooks: list[Outlook]) -> Verdict:
 def _choose(decision: Decision, job: Job, tiers: list[list[MemberView]], random: Random) -> None:
     """The first tier with room. If all are full, the job waits in the RM queue of the first that is up.
 
-    A member that is still cold after an outage is the last resort, so that a failover is only a pause.
+    A member that is still cold after an outage gives way, but only to one that has room.
     """
     members = [member for tier in tiers for member in tier]
     cold = {
@@ -130,17 +139,25 @@ def _choose(decision: Decision, job: Job, tiers: list[list[MemberView]], random:
         if member.ramp < 1 and random.random() >= member.ramp
     }
     full = {}
-    if len(tiers) > 1:
+    if len(tiers) > 1 or cold:
         full = {member.id: "full" for member in members if demand_with(job, member) > 1}
-    for passed in (full | cold, cold, full, {}) if full or cold else ({},):
+
+    def ranked_without(passed: dict[str, str]) -> tuple[dict[str, float], list[MemberView]] | None:
         for tier in tiers:
             candidates = [member for member in tier if member.id not in passed]
             if candidates and (scores := _scores(decision.rule, job, candidates, random)):
-                decision.verdict, decision.scores = Verdict.PLACE, scores
-                if len(scores) < len(members):
-                    _note_unranked(decision, tiers, candidates, full | cold)
-                return
-    _note_unranked(decision, tiers, members, {})
+                return scores, candidates
+        return None
+
+    ranking = (ranked_without(full) if full and len(tiers) > 1 else None) or ranked_without({})
+    if ranking is None:
+        _note_unranked(decision, tiers, members, {})
+        return
+    if next(iter(ranking[0])) in cold:
+        ranking = ranked_without(full | cold) or ranking
+    decision.verdict, (decision.scores, offered) = Verdict.PLACE, ranking
+    if len(decision.scores) < len(members):
+        _note_unranked(decision, tiers, offered, full | cold)
 
 
 def _note_unranked(

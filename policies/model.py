@@ -107,6 +107,7 @@ class MemberView(NamedTuple):
     creates_queue: Callable[[str], bool] = lambda name: False
     # Gives `load` and `queue` for a node label. A policy gets them for its job's label already.
     partition: Callable[[str], tuple[Load, QueueLookUp]] | None = None
+    is_overloaded: bool = False  # Its RM replies, but far later than usual, so its load is old.
 
 
 def queue_paths(job: Job, members: Sequence[MemberView]) -> set[str]:

@@ -30,6 +30,8 @@ def health_of(member: Member) -> api.SubCluster.Health:
         return api.SubCluster.Health(status="removed")
     if member.silence is not None or member.seems_dark:
         status, detail = "not answering", member.silence or "blacked out by a drill"
+    elif member.lag is not None:
+        status = member.lag.value
     elif member.refusal is not None:
         status, detail = "refusing probes", member.refusal
     elif not member.active_nodes:

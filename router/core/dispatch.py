@@ -78,7 +78,7 @@ class Dispatcher:
         hint = self._hints.get(call.key) if method.route is _HOME else None
         if (
             hint is None
-            or hint.member.silence is not None
+            or hint.member.is_unheard
             or hint.member.drill is not None
             or (hint.may_have_twin and method.changes_state)
         ):

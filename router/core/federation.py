@@ -18,6 +18,7 @@ from router.core.counters import Counters
 from router.core.limits import Limits
 from router.core.members.endpoints import Connect, Endpoint
 from router.core.members.fanout import ask_one
+from router.core.members.load_demand import LoadDemand
 from router.core.members.member import Member
 from router.core.policy_in_force import PolicyInForce
 from statestore.backend import Document, StoreUnavailable
@@ -81,6 +82,7 @@ class Federation:
         # All but the removed ones, in order of id.
         self.members: list[Member] = []
         self.by_id: dict[str, Member] = {}
+        self.load_demand = LoadDemand()
         self.policy = PolicyInForce(options.policies)
         self._policy_documents: list[Document] = []
         self.access = options.access

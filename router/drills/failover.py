@@ -31,7 +31,7 @@ async def roles(federation: Federation, member: Member) -> dict[str, str | Excep
 
     async def role(address: str) -> str | Exception:
         try:
-            answer = await _ask(federation, address, "getServiceStatus", b"", _STATUS_SECONDS)
+            answer = await _ask(federation, address, "getServiceStatus", b"", member.latency.allowing(_STATUS_SECONDS))
         except (Unavailable, HadoopError) as error:
             return error
         return ha_pb2.HAServiceStateProto.Name(ha_pb2.GetServiceStatusResponseProto.FromString(answer).state)

@@ -43,20 +43,19 @@ class DrillObserver:
             await self._wind_up()
 
     async def _attend(self, number: int, member: Member) -> None:
-        first_rm, load, heard_ms, has_noticed = member.active, member.load, 0, False
+        first_rm, has_noticed = member.active, False
         while (drill := self._federation.drill) and drill.number == number and drill.phase != DrillPhase.DONE:
             self._federation.follow_drill()
             with suppress(StoreUnavailable, StoreError, Superseded):
                 if abs(self._store.now_ms() - drill.alive_ms) > _ABANDONED_MS:  # The clock may have stepped back.
                     await self._conduct(drill, member)
                 is_failover = drill.plan.kind == DrillKind.RM_FAILOVER
-                is_seen = (member.silence or member.active is not first_rm) if is_failover else member.obstacle
+                is_seen = (member.is_unheard or member.active is not first_rm) if is_failover else member.obstacle
                 if member.drill is not None and is_seen and not has_noticed:
-                    # A command of the operator's takes its own time, so a failover counts from the last good probe.
-                    await self._note_sighting(drill, max(drill.fault_ms, heard_ms if is_failover else 0))
+                    # A command of the operator's takes its own time, so a failover counts from the RM's last reply.
+                    heard_ms = self._store.now_ms() - (self._federation.now() - first_rm.heard_at) * 1000
+                    await self._note_sighting(drill, int(max(drill.fault_ms, heard_ms if is_failover else 0)))
                     has_noticed = True
-            if member.load is not load and member.active is first_rm:
-                load, heard_ms = member.load, self._store.now_ms()
             await asyncio.sleep(_TICK_SECONDS)
 
     async def _note_sighting(self, drill: Drill, since_ms: int) -> None:

@@ -123,6 +123,7 @@ class DrillRunner:
             old_load = self._member.load
             self._member.probe_wanted.set()
             while self._member.load is old_load or self._member.sickness is not None:
+                self._federation.load_demand.expect_job(self._federation.members)
                 await asyncio.sleep(_TICK_SECONDS)
         await self._save(f"{self._member.id} answers, and has its nodes.")
 

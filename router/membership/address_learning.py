@@ -56,14 +56,16 @@ class AddressLearning:
         self._wanted.clear()
         if (circumstances := self._circumstances()) != self._searched_in:
             self._searched_in, self._pause = circumstances, 0.0
-        if member.silence is not None:
+        if member.is_unheard:
             self._pause = 0.0
             return
         if member.facts.addresses_for != clients:  # They are another RM's, or in another order.
             member.note_facts(_with(member.facts, Found()))
         search, active = AddressSearch(self._federation, member, self._read_configuration), member.active
         found = await search.run()
-        if member.info.client_addresses != clients or member.active is not active or member.silence is not None:
+        # What the RM itself has said holds though it has fallen silent since. What was not found may yet be there.
+        is_cut_short = member.silence is not None and not found.is_from_rm
+        if member.info.client_addresses != clients or member.active is not active or is_cut_short:
             self._pause = 0.0
             return
         facts = _with(member.facts, found if found.is_from_rm else _added_to(member.facts, found))

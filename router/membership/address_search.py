@@ -228,7 +228,7 @@ class AddressSearch:
     async def _check_scheduler_port(self, address: str) -> None:
         """An RM that is too busy to answer keeps the address that is known. Without it, it would lose its masters."""
         try:
-            await check_scheduler_port(address)
+            await check_scheduler_port(address, self._member.latency.allowing(_CHECK_SECONDS))
         except NoReply:
             if address not in self._member.facts.scheduler_addresses:
                 raise
@@ -249,7 +249,9 @@ class AddressSearch:
         if address not in self._member.facts.admin_addresses:
             endpoint = federation.connect(address, ADMIN_PROTOCOL)
             with suppress(ToldToWait):
-                await ask_once(endpoint, "getGroupsForUser", caller, request, _CHECK_SECONDS)
+                await ask_once(
+                    endpoint, "getGroupsForUser", caller, request, self._member.latency.allowing(_CHECK_SECONDS)
+                )
 
     async def _check_web_port(self, url: str) -> None:
         if url not in self._withheld:

@@ -1,4 +1,4 @@
-"""Learns a member's queues, labels and sizes, at a pace that its size allows."""
+"""Learns a member's queues, labels and sizes."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.summaries import text
+from router.core.members import endpoints
 from router.core.members.facts import LAST_KNOWN_FACTS, QUEUE_TREE, RUNNING_NODES, nodes_in
 from router.core.members.member import Member
+from router.membership.load_reader import CALL_SECONDS
 from statestore.backend import StoreUnavailable
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
 
-_CALL_SECONDS = 20.0
-# The queue tree is read every second on a small RM, and every 20 s on one with 1,000 queues.
-_QUEUES_PER_SECOND = 50
+_INTERVAL_SECONDS = 1.0
 # Asking for the largest container uses up an id and a line of the RM's log.
 _SIZES_SECONDS = 30.0
 _HOSTS_SECONDS = 600.0
@@ -34,6 +34,7 @@ class Discovery:
         self._on_learned = on_learned
         self._hosts_time = float("-inf")
         self._nodes_with_hosts = 0
+        self._is_all_due = True
 
     async def recall(self) -> None:
         with suppress(StoreUnavailable):
@@ -41,40 +42,42 @@ class Discovery:
                 self._member.recall(facts, self._federation.now())
 
     async def run(self) -> None:
-        member = self._member
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(max(1, len(member.facts.queues) / _QUEUES_PER_SECOND)):
-                    await member.facts_wanted.wait()
+                async with asyncio.timeout(_INTERVAL_SECONDS):
+                    await self._member.facts_wanted.wait()
             await self.learn()
 
     async def learn(self) -> None:
-        member, started = self._member, self._federation.now()
-        everything = member.facts_wanted.is_set() or started - member.facts_time >= _SIZES_SECONDS
+        member = self._member
+        self._is_all_due |= member.facts_wanted.is_set()
         member.facts_wanted.clear()
-        if member.silence is not None:
+        if member.is_unheard:
             return
         try:
-            sizes = await self._sizes() if everything else {}
             await self._learn_hosts()
-            tree = await self._ask("getQueueInfo", QUEUE_TREE)
+            if self._is_all_due or self._federation.now() - member.facts_time >= _SIZES_SECONDS:
+                await self._learn_facts()
         except (Unavailable, HadoopError) as error:
             log.debug("cannot learn about a sub-cluster", sub_cluster=member.id, reason=str(error))
-            return
-        member.note_facts(replace(member.facts, queue_tree=tree, **sizes), started if everything else None)
-        member.note_queue_counts(self._federation.now())
-        self._on_learned()
+        else:
+            self._on_learned()
 
-    async def _sizes(self) -> dict[str, object]:
-        """As fields of `Facts`."""
-        return {
-            "learned_with_nodes": self._member.active_nodes > 0,
-            "new_application": await self._ask("getNewApplication", pb.GetNewApplicationRequestProto()),
-            "node_labels": await self._ask_if_offered("getClusterNodeLabels", pb.GetClusterNodeLabelsRequestProto()),
-            "resource_types": await self._ask_if_offered(
-                "getResourceTypeInfo", pb.GetAllResourceTypeInfoRequestProto()
-            ),
+    async def _learn_facts(self) -> None:
+        """All at once, so that a slow RM takes the time of one call. Probes keep the queues current afterwards."""
+        member, started, has_nodes = self._member, self._federation.now(), self._member.active_nodes > 0
+        questions = {
+            "new_application": self._ask("getNewApplication", pb.GetNewApplicationRequestProto()),
+            "node_labels": self._ask_if_offered("getClusterNodeLabels", pb.GetClusterNodeLabelsRequestProto()),
+            "resource_types": self._ask_if_offered("getResourceTypeInfo", pb.GetAllResourceTypeInfoRequestProto()),
         }
+        if self._is_all_due:
+            questions["queue_tree"] = self._ask("getQueueInfo", QUEUE_TREE)
+        answers = dict(zip(questions, await asyncio.gather(*questions.values()), strict=True))
+        member.note_facts(replace(member.facts, learned_with_nodes=has_nodes, **answers), started)
+        if self._is_all_due:
+            member.note_queue_counts(self._federation.now())
+        self._is_all_due = False
 
     async def _learn_hosts(self) -> None:
         member, rules, now = self._member, self._federation.policy.rules, self._federation.now()
@@ -95,4 +98,6 @@ class Discovery:
             return b""
 
     async def _ask(self, method: str, request: Message) -> bytes:
-        return await self._federation.ask(self._member, method, request, _CALL_SECONDS)
+        """The call outlasts the member's silence, or an RM that often pauses would never be known."""
+        caller, deadline = self._federation.router_caller, self._federation.now() + CALL_SECONDS
+        return await endpoints.ask(self._member.active, method, caller, request.SerializeToString(), deadline)

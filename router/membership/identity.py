@@ -15,7 +15,8 @@ from statestore.records import Home
 from yarnproto import ids, pb
 from yarnproto.errors import HadoopError
 
-_CALL_SECONDS = 3.0
+# Nothing is known of a new RM's latency. Three calls in a row must fit into the usual hold time.
+_CALL_SECONDS = 9.0
 APPLICATIONS_TO_TRY = 5
 _NEW = "getNewApplication"
 

@@ -8,6 +8,7 @@ import structlog
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.members import endpoints
+from router.core.members.load_demand import IDLE_SECONDS
 from router.core.members.member import Member
 from router.core.members.queue_limits import read_page
 from router.core.web_answers import status_and_body
@@ -36,16 +37,19 @@ class LimitsReader:
         while True:
             await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, len(member.facts.queues) / _QUEUES_PER_SECOND))
             # Only this page has the load of a node partition.
-            if self._problem or not member.facts.label_names:
+            has_load = member.facts.label_names and not self._problem
+            if not (has_load and self._federation.load_demand.is_busy):
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_USUAL_PAUSE_SECONDS):
+                    async with asyncio.timeout(IDLE_SECONDS if has_load else _USUAL_PAUSE_SECONDS):
                         await member.limits_wanted.wait()
             await self.read()
 
     async def read(self) -> None:
         member, federation = self._member, self._federation
         member.limits_wanted.clear()
-        if member.silence is not None or not member.web_addresses:
+        if member.is_unheard:
+            member.limits_wanted.set()
+        if member.is_unheard or not member.web_addresses:
             return
         try:
             deadline = federation.now() + _CALL_SECONDS

@@ -11,12 +11,14 @@ from router.membership.address_learning import AddressLearning
 from router.membership.address_search import ReadConfiguration
 from router.membership.discovery import Discovery
 from router.membership.limits_reader import LimitsReader
-from router.membership.probe import PATIENCE_SECONDS, Prober
+from router.membership.probe import Prober
 from statestore.backend import StoreError, StoreUnavailable
 
 log = structlog.get_logger()
 
 _REFRESH_SECONDS = 0.5
+# After this the router serves, and holds the calls that need a member which is slower.
+_FIRST_LOOK_SECONDS = 3.0
 
 
 class Supervisor:
@@ -30,7 +32,7 @@ class Supervisor:
         """Returns when each member has been heard from or found silent, so that the first answers are whole."""
         self._follow_members()
         with suppress(TimeoutError):
-            async with asyncio.timeout(2 * PATIENCE_SECONDS):
+            async with asyncio.timeout(_FIRST_LOOK_SECONDS):
                 for looked in self._first_looks:
                     await looked.wait()
 
@@ -74,9 +76,9 @@ class Supervisor:
         prober = Prober(self._federation, member)
         addresses = AddressLearning(self._federation, member, self._read_configuration)
         discovery = Discovery(self._federation, member, addresses.notice_changes)
-        await prober.probe()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(prober.run())
+            await prober.has_looked.wait()
             await discovery.learn()
             if not member.facts.known:
                 await discovery.recall()

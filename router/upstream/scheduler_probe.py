@@ -12,17 +12,15 @@ from yarnproto.rpc.client_codec import ClientCodec, preamble
 from yarnproto.rpc.framing import FramingError
 from yarnproto.rpc.sasl import SaslError, Step
 
-_SECONDS = 3.0
 
-
-async def check_scheduler_port(address: str) -> None:
+async def check_scheduler_port(address: str, seconds: float) -> None:
     """Raises NotSent unless the port takes tokens and nothing else, or NoReply if it is too slow to tell.
 
     Of an RM's ports, only the scheduler's takes nothing but tokens.
     """
     link = SaslTransport(ClientCodec("", b"").sasl, 0)
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(seconds):
             transport, _ = await asyncio.get_running_loop().create_connection(lambda: link, *Address.parse(address))
             try:
                 link.write(preamble(framing.AUTH_SASL))

@@ -117,8 +117,11 @@ class RouterHost:
         while not life.is_over:
             await member.probe_wanted.wait()
             member.probe_wanted.clear()
-            while not life.is_over and not member.is_removed and not await prober.probe():
-                await asyncio.sleep(0.4)
+            while not life.is_over and not member.is_removed:
+                # This network loses messages without breaking a connection, so a probe is started afresh.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(prober.probe(), 6)
+                    break
 
     def _crash(self):
         waiting, self._waiting = self._waiting, {}

@@ -14,9 +14,9 @@ from localhadoop.network import AddressPool
 from router.admin.doctor import Setup
 from router.core.calls import NotSent, Unavailable
 from router.core.members.member import Member
+from router.membership import address_search
 from router.membership.address_learning import AddressLearning
 from router.runtime import wiring
-from router.upstream import scheduler_probe
 from router.upstream.http_client import HttpClient, NoTls
 from statestore.records import SubClusterInfo
 from tests.rig import until
@@ -101,7 +101,7 @@ async def test_a_nodes_scheduler_address_is_kept_only_while_a_scheduler_answers_
 async def test_an_rm_that_is_slow_does_not_lose_its_scheduler_address(site, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
-        monkeypatch.setattr(scheduler_probe, "_SECONDS", 0.05)
+        monkeypatch.setattr(address_search, "_CHECK_SECONDS", 0.05)
         assert not (await site.learn(node={f"{RM}.scheduler.address": address})).scheduler_addresses
         site.member.note_facts(replace(site.member.facts, scheduler_addresses=(address,)))
         assert (await site.learn()).scheduler_addresses == (address,)

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from router.client import launch
 from router.core.calls import Caller
 from router.core.homes.search import Sighting
+from router.frontends.rest.adapter import MISSING_HEADER
 from statestore.backend import Document, StoreUnavailable
 from statestore.records import Phase, Summary
 from statestore.store import Swap
 from tests.rig import fails_with, until
+from tests.routing.test_rest import rest_of
 from yarnproto import errors, ids, pb
 
 
@@ -83,6 +85,39 @@ async def test_a_managed_report_wins_over_a_secondary_master(rig):
     await rig.west.start()
     await until(lambda: rig.federation.by_id["west"].silence is None)
     assert (await rig.client.report(application_id)).rmClusterId == "west"
+
+
+async def test_an_ended_job_is_answered_from_its_record_while_its_rm_is_down(empty_rig):
+    rig = empty_rig
+    await rig.add("only")
+    await rig.start_router(auth="simple", administrators=["olga"])
+    ended, running = await rig.client.submit(), await rig.client.submit()
+    await rig.client.kill(ended)
+    await rig.until_phase(ended, Phase.FINISHED)
+    await rig.silence("only")
+    for client in (rig.client, rig.client.acting_as("olga")):
+        report = await client.report(ended)
+        assert (report.yarn_application_state, report.user) == (pb.KILLED, "alice")
+        assert "only is not answering" in report.diagnostics
+    await rig.client.kill(ended)
+    rest = await rest_of(rig)
+    assert await rest(f"GET /apps/{ended}/state") == {"state": "KILLED"}
+    assert rest.headers[MISSING_HEADER] == "only"
+    for client, application_id in ((rig.client, running), (rig.client.acting_as("bob"), ended)):
+        with fails_with(errors.STANDBY):
+            await client.report(application_id)
+
+
+async def test_a_call_about_an_ended_job_waits_for_a_paused_rm_only_until_that_is_silent(empty_rig):
+    rig = empty_rig
+    rm = await rig.add("only")
+    await rig.start_router(hold_seconds=60)
+    ended = await rig.client.submit()
+    await rig.client.kill(ended)
+    await rig.until_phase(ended, Phase.FINISHED)
+    rm.freeze()
+    await until(lambda: rig.federation.by_id["only"].is_unheard)
+    assert "only is not answering" in (await rig.client.report(ended)).diagnostics
 
 
 async def test_a_wrong_hint_is_corrected_from_the_store(rig):

@@ -15,7 +15,6 @@ from router.client import launch
 from router.core.calls import NotSent, Route
 from router.core.methods import METHODS
 from router.frontends.rest.adapter import MISSING_HEADER
-from router.membership import probe
 from router.upstream import rpc
 from router.upstream.rest import RestEndpoint
 from router.upstream.rpc import RpcEndpoint
@@ -132,17 +131,9 @@ async def test_a_part_that_comes_late_is_waited_for(patient_rig):
     assert await asking == 1004
 
 
-async def test_an_rm_that_is_slow_over_every_call_gets_a_probes_calls_at_once(rig):
-    rig.west.freeze()
-    await until(lambda: rig.west.frozen_calls and rig.federation.by_id["west"].silence is not None)
-    root_alone = pb.GetQueueInfoRequestProto(queueName="root").SerializeToString()
-    assert root_alone in [call.request for call in rig.west.frozen_calls]
-
-
 async def test_more_users_than_connections_all_get_the_whole_answer(empty_rig, monkeypatch):
     rig, users = empty_rig, 1500
-    # Clients, router and RMs share one event loop here, so a busy machine would make the RMs look silent.
-    monkeypatch.setattr(probe, "PATIENCE_SECONDS", 60)
+    # Clients, router and RMs share one event loop here, so connecting takes long on a busy machine.
     monkeypatch.setattr(rpc, "CONNECT_SECONDS", 60)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -150,10 +150,10 @@ async def test_the_log_and_doctor_say_why_addresses_are_not_learned(rig, world):
 async def test_only_the_scheduler_port_passes_for_one(world):
     for sub_cluster in world.hadoop.sub_clusters:
         rm = sub_cluster.rms[0]
-        await check_scheduler_port(rm.scheduler_address)
+        await check_scheduler_port(rm.scheduler_address, PATIENCE)
         for other in (rm.client_address, rm.admin_address, rm.tracker_address, rm.web_address):
             with pytest.raises(NotSent):
-                await check_scheduler_port(other)
+                await check_scheduler_port(other, PATIENCE)
 
 
 @pytest.mark.parametrize(("name", "form"), [("east", "json"), ("west", "xml")])

@@ -272,7 +272,20 @@ def test_a_stored_plug_in_that_cannot_be_built_fails_only_its_own_jobs():
     assert [pick(stored, job(user=user), [member("a")]) for user in ("alice", "bob")] == ["a", Verdict.REFUSE]
 
 
-def test_a_cold_member_is_the_last_resort():
+@pytest.mark.parametrize("rule", ["", "targets = [['a'], ['b']]", "targets = [['b'], ['a']]"])
+def test_a_cold_member_with_room_comes_before_a_full_one(rule):
+    full = member("b", load=IDLE._replace(used_memory=IDLE.memory))
+    assert pick(rules(rule), job(), [member("a", ramp=0), full]) == "a"
+
+
+def test_an_overloaded_member_gets_only_the_jobs_that_no_other_can_take():
+    tiered, slow = rules("targets = [['a'], ['b']]"), member("a", {"default": None}, is_overloaded=True)
+    assert pick(tiered, job(), [slow, member("b", {"default": None})]) == "b"
+    for other in ({"is_overloaded": True}, {"obstacle": "down"}, {"largest": 512}):
+        assert pick(tiered, job(), [slow, member("b", {"default": None}, **other)]) == "a"
+
+
+def test_a_cold_member_gives_way_to_one_with_room():
     tiered, cold = rules("targets = [['a'], ['b']]"), member("a", ramp=0)
     assert pick(tiered, job(), [cold, member("b")]) == "b"
     assert pick(tiered, job(), [cold, member("b", obstacle="down")]) == "a"

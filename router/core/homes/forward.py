@@ -20,6 +20,16 @@ from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 
 
+async def _unless_silent(call: Call, member: Member) -> bytes:
+    """For a call about an ended application, which changes nothing, and which the record can answer instead."""
+    await member.until_answering(call)
+    call.goes_to(member.id)
+    outcome = (await relay([member], call, call.deadline))[member]
+    if isinstance(outcome, bytes):
+        return outcome
+    raise outcome
+
+
 class Forwarder:
     def __init__(self, federation: Federation, homes: Ledger) -> None:
         self._federation = federation
@@ -144,8 +154,13 @@ class Forwarder:
     async def _send(self, call: Call, member: Member, home: Home | None) -> bytes:
         if member.is_removed and home is not None:
             return await self._at_removed_home(call, member, home)
+        recall = self._recall_for(call, home) if home and home.sub_cluster == member.id else None
+        if recall and member.silence is not None:
+            call.goes_to(member.id)
+            call.lacks([member.id])
+            return recall("is not answering")
         try:
-            answer = await member.forward(call, call.request)
+            answer = await (_unless_silent(call, member) if recall else member.forward(call, call.request))
         except HadoopError as error:
             if not error.is_not_found:
                 raise
@@ -184,12 +199,22 @@ class Forwarder:
         class_name = errors.YARN if ids.is_reservation(home.id) else errors.APPLICATION_NOT_FOUND
         return self._from_record(call, home, HadoopError(class_name, gone))
 
+    def _recall_for(self, call: Call, home: Home) -> Callable[[str], bytes] | None:
+        """If the record can answer this caller. It takes what is the matter with the home."""
+        recall, access = call.method.recall, self._federation.access
+        if home.phase != Phase.FINISHED or recall is None or not access.may_see_summary(call.caller, home.summary.user):
+            return None
+
+        def answer(matter: str) -> bytes:
+            note = f"Sub-cluster {home.sub_cluster} {matter}. This is the router's summary."
+            return recall(call, summaries.as_report(home.id, home.summary, note))
+
+        return answer
+
     def _from_record(self, call: Call, home: Home, not_found: HadoopError) -> bytes:
-        may_see = self._federation.access.may_see_summary(call.caller, home.summary.user)
-        if home.phase != Phase.FINISHED or call.method.recall is None or not may_see:
+        if (recall := self._recall_for(call, home)) is None:
             raise not_found
-        note = f"Sub-cluster {home.sub_cluster} no longer keeps this application. This is the router's summary."
-        return call.method.recall(call, summaries.as_report(home.id, home.summary, note))
+        return recall("no longer keeps this application")
 
     async def _heal(self, call: Call, home: Home) -> None:
         """The store may have lost the write that moved this claim, so the other members are asked too."""

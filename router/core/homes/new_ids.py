@@ -78,6 +78,8 @@ class IdIssuer:
         self._largest = b""
 
     async def new_application(self, call: Call) -> bytes:
+        self._federation.load_demand.expect_job(self._federation.members)
+
         async def attempt() -> bytes:
             largest = self._largest_container()
             timestamp, sequence = await self._mint()

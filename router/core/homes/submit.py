@@ -88,6 +88,7 @@ class Submitter:
         in_flight = self._forwarder.submits_in_flight
         in_flight[call.key] += 1
         try:
+            await self._federation.load_demand.until_fresh(self._federation.members)
             job = await self._homes.experience.with_past(application_job(context, summary))
             submission = Submission(
                 id=call.key,
@@ -115,6 +116,7 @@ class Submitter:
         sizes = [each.capability for each in definition.reservation_requests.reservation_resources]
         size = resources.amounts(resources.largest(sizes)) if sizes else {}
         job = Job(user=summary.user, queue=summary.queue, name=summary.name, size=size)
+        await self._federation.load_demand.until_fresh(self._federation.members)
         submission = Submission(
             id=call.key,
             summary=summary,

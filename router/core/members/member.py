@@ -13,6 +13,7 @@ from router.core.members.endpoints import Endpoint
 from router.core.members.facts import Facts
 from router.core.members.load import Loads, total_memory
 from router.core.members.queue_limits import QueueLimits
+from router.core.members.responsiveness import Lag, Latency
 from router.core.members.warm_up import Recovery
 from statestore.records import DrillKind, DrillPlan, Intent, SubClusterInfo, SubClusterState
 from yarnproto import pb
@@ -45,6 +46,10 @@ class Member:
         self.seems_dark = False
         # Why it does not answer, or None while it does.
         self.silence: str | None = None
+        self.lag: Lag | None = None
+        self.latency = Latency()
+        # Silent or paused. It is no property, because each poll reads it.
+        self.is_unheard = False
         # The exception with which it answers probes, if it does.
         self.refusal: str | None = None
         self._on_silence: dict[Callable[[Member], None], None] = {}  # a set that keeps its order
@@ -76,6 +81,8 @@ class Member:
     def sickness(self) -> str | None:
         if self.silence is not None or self.seems_dark:
             return "not answering"
+        if self.lag == Lag.PAUSED:
+            return "paused"
         if self.refusal is not None:
             return f"refuses the router's probes: {self.refusal}"
         return None if self.active_nodes or (self.is_elastic and self.load is not _NO_LOAD) else "has no nodes"
@@ -105,7 +112,7 @@ class Member:
     def view(self) -> MemberView:
         """As the policies see it. It is built again only when something that it shows has changed."""
         facts, obstacle, ramp = self.facts, self.obstacle, self.recovery.ramp
-        basis = (self._loads.version, self.info, obstacle, ramp, self.hosts)
+        basis = (self._loads.version, self.info, obstacle, ramp, self.hosts, self.lag)
         if self._view is None or self._view[0] != basis:
             loads, is_known = self._loads, facts.learned_with_nodes or (facts.known and self.is_elastic)
             view = MemberView(
@@ -124,6 +131,7 @@ class Member:
                 is_elastic=self.is_elastic,
                 creates_queue=loads.creates_queue,
                 partition=loads.in_partition,
+                is_overloaded=self.lag == Lag.OVERLOADED,
             )
             self._view = basis, view
         return self._view[1]
@@ -186,12 +194,20 @@ class Member:
     def note_refusal(self, reason: str) -> None:
         self.refusal = reason
 
-    def note_health(self, now: float) -> None:
-        if not self.in_blackout:  # A drill's outage is not held against it.
-            self.recovery.observe(self.sickness is None, now)
+    def note_lag(self, lag: Lag | None) -> None:
+        self.lag, self.is_unheard = lag, lag == Lag.PAUSED or self.silence is not None
+
+    def note_health(self, now: float, is_outage_planned: bool) -> None:
+        if self.lag is None:  # A pause loses nothing, so nothing has to warm up after it.
+            self.recovery.observe(self.sickness is None, now, is_outage_planned)
+
+    def want_load(self) -> None:
+        self.probe_wanted.set()
+        if self.facts.label_names:  # Only the page with the limits has the load of a node partition.
+            self.limits_wanted.set()
 
     def note_facts(self, facts: Facts, all_read_at: float | None = None) -> None:
-        """Without `all_read_at`, only the queues have been read again."""
+        """Without `all_read_at`, only a part has been read again."""
         old, self.facts = self.facts, self.facts if facts == self.facts else facts
         self._loads.note_facts(self.facts)
         is_changed = self.facts.queues.keys() != old.queues.keys() or facts.web_addresses != old.web_addresses
@@ -241,6 +257,8 @@ class Member:
         self.seems_dark = self.in_blackout  # Users' calls go on in a blackout, so the real RM is followed all the same.
         if self.is_removed:
             return
+        if self.silence is not None or endpoint is not self.active:
+            self.facts_wanted.set()
         if endpoint is not self.active and endpoint in self.endpoints:
             # A failover: calls that hang on the old RM fail now, and can be sent to the new one.
             old, self.active = self.active, endpoint
@@ -249,14 +267,20 @@ class Member:
             for notify in list(self._on_failover):
                 notify(self.endpoints.index(old))
         self.silence = None
+        self.note_lag(None)
         self._answering.set()
 
     def mark_silent(self, reason: str) -> None:
         self.silence = reason
+        self.note_lag(None)
         self._answering.clear()
         self._loads.lose_count()
         for notify in list(self._on_silence):
             notify(self)
+
+    def lose_count(self) -> None:
+        """Another RM has taken over, whose counts of applications do not continue the old ones."""
+        self._loads.lose_count()
 
     def note_outcome(self, endpoint: Endpoint, outcome: object) -> None:
         """A real call that cannot connect is news, and need not wait for the next probe."""
