@@ -1,7 +1,7 @@
 import pytest
-import uvloop
 from hypothesis import settings
 
+from router.runtime.event_loop import EventLoop
 from tests.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -9,7 +9,7 @@ settings.load_profile("seeded")
 
 
 def pytest_asyncio_loop_factories(config, item):
-    return {"uvloop": uvloop.new_event_loop}
+    return {"uvloop": EventLoop}
 
 
 @pytest.fixture(autouse=True)

@@ -33,13 +33,13 @@ class Authority:
         self.certificate.write_bytes(root.public_bytes(_PEM))
 
     def issue(
-        self, name: str, *, expired: bool = False, hosts: Sequence[str] = ("localhost", LOOPBACK)
+        self, name: str, *, expired: bool = False, days: int = 30, hosts: Sequence[str] = ("localhost", LOOPBACK)
     ) -> tuple[Path, Path]:
         """The PEM files of a new certificate with CN=name, good for a server or a client, and of its key."""
         key = ec.generate_private_key(ec.SECP256R1())
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = (
-            self._builder(name, key, expired=expired)
+            self._builder(name, key, days=-1 if expired else days)
             .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False)
             .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
             .sign(self._key, hashes.SHA256())
@@ -67,7 +67,7 @@ class Authority:
         return store
 
     def _builder(
-        self, name: str, key: ec.EllipticCurvePrivateKey, *, is_authority: bool = False, expired: bool = False
+        self, name: str, key: ec.EllipticCurvePrivateKey, *, is_authority: bool = False, days: int = 30
     ) -> x509.CertificateBuilder:
         """With the extensions that strict verification asks for."""
         now = datetime.now(UTC)
@@ -89,7 +89,7 @@ class Authority:
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - timedelta(days=2))
-            .not_valid_after(now + timedelta(days=-1 if expired else 30))
+            .not_valid_after(now + timedelta(days=days))
             .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
             .add_extension(usage, critical=True)
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

@@ -2,8 +2,12 @@
 
 import os
 import secrets
+import shutil
+import signal
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -114,6 +118,23 @@ class Kdc(Daemon):
                 self.administer("modprinc", "-maxlife", f"{max_life_seconds}s", name)
             self.administer("ktadd", "-k", str(keytab), "-norandkey", name)
         return keytab
+
+    def rotate(self, keytab: Path, *principals: str) -> Path:
+        """Gives these principals new keys, and returns a copy of the keytab that has those in place of the old."""
+        copy = Path(shutil.copyfile(keytab, self._new_file("keytab")))
+        for name in principals:
+            self.administer("ktadd", "-k", str(copy), name)
+            self.administer("ktremove", "-k", str(copy), name, "old")
+        return copy
+
+    @contextmanager
+    def hung(self) -> Iterator[None]:
+        """The kernel still accepts its connections, and it says nothing."""
+        self.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.send_signal(signal.SIGCONT)
 
     def login(self, principal: str) -> dict[str, str]:
         """The environment of a process that holds a new ticket of this principal, which is created if new."""

@@ -6,15 +6,17 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from policies import parsing
-from router.admin import doctor_placement
+from router.admin import doctor_credentials, doctor_placement
 from router.core.calls import ANONYMOUS, Call, Caller, Unavailable
 from router.core.context import Core
 from router.core.federation import Federation
+from router.core.members.endpoints import ask_once
 from router.core.members.fanout import ask_one
 from router.core.members.member import Member
 from router.drills import failover
 from router.membership import identity
 from router.membership.address_learning import how_to_give
+from router.security.tls_files import TlsFiles
 from router.upstream.http_client import HttpClient
 from statestore.backend import StoreError, StoreUnavailable, WritesRefused
 from statestore.records import Intent
@@ -22,7 +24,6 @@ from yarnproto import errors, pb
 from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2 as api
-from yarnproto.rpc.sasl import SaslError
 
 if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
@@ -41,6 +42,7 @@ class Setup(NamedTuple):
     rpc: Address
     scheduler: Address | None  # None if the relay is off
     proxy_users: Collection[str]
+    tls: TlsFiles
 
 
 def _ok(subject: str, text: str) -> Finding:
@@ -66,9 +68,12 @@ async def diagnose(web: HttpClient, kerberos: "Kerberos | None", setup: Setup, c
     if kerberos is not None:
         # Any user but the router's own shows whether it may act for others.
         user = call.caller.user if call.caller.user not in (ANONYMOUS, federation.router_caller.user) else "nobody"
-        checks += [_login(kerberos), *(_proxying(federation, web, member, user) for member in federation.members)]
+        checks += [
+            doctor_credentials.login(kerberos),
+            *(_proxying(federation, web, member, user) for member in federation.members),
+        ]
     found = [finding for findings in await asyncio.gather(*map(collect, checks)) for finding in findings]
-    found += [*_relay(setup), *_proxy_users(federation, setup)]
+    found += [*_relay(setup), *_proxy_users(federation, setup), *doctor_credentials.certificate(setup.tls)]
     found += doctor_placement.container_sizes(federation.members)
     return api.Diagnosis(findings=[*found, *await asyncio.to_thread(list, _federation(federation))])
 
@@ -122,23 +127,6 @@ def _proxy_users(federation: Federation, setup: Setup) -> Iterator[Finding]:
         yield _ok("proxy users", text)
 
 
-async def _login(kerberos: "Kerberos") -> AsyncIterator[Finding]:
-    try:
-        async with asyncio.timeout(_CALL_SECONDS):
-            await kerberos.check_login()
-        yield _ok("kerberos", f"The router is logged in as {kerberos.principal}.")
-    except (SaslError, TimeoutError) as error:
-        fix = f"Try `kinit -kt KEYTAB {kerberos.principal}` on its machine. A keytab is void once its key is made anew."
-        yield _error("kerberos", f"The router cannot log in: {str(error) or 'the KDC does not answer'}", fix)
-    web_principal = f"HTTP/{kerberos.principal.partition('/')[2]}"
-    try:
-        await kerberos.check_key(web_principal)
-    except SaslError:
-        yield _warning(
-            "kerberos", f"The keytab lacks {web_principal}, which HTTP callers ask for.", "Add it with ktadd."
-        )
-
-
 async def _proxying(federation: Federation, web: HttpClient, member: Member, user: str) -> AsyncIterator[Finding]:
     if member.silence is not None:
         return
@@ -146,13 +134,17 @@ async def _proxying(federation: Federation, web: HttpClient, member: Member, use
     try:
         await ask_one(member, "getClusterMetrics", Caller(user), b"", federation.now() + _CALL_SECONDS)
         yield _ok(member.id, f"The router may act for {user}.")
-    except (HadoopError, Unavailable) as error:
+    except Unavailable as error:
+        fix = doctor_credentials.handshake_fix(str(error)) or "See whether its RM is overloaded, and run this again."
+        yield _error(member.id, f"A call for {user} did not get through: {error}", fix)
+    except HadoopError as error:
         fix = f"Set {keys}.hosts and .users or .groups in its RMs' core-site.xml."
         yield _error(member.id, f"The router may not act for {user}: {error}", fix)
     outcomes = await asyncio.gather(*(web.sign_in(url, user) for url in member.web_addresses), return_exceptions=True)
     if outcomes and all(isinstance(each, Exception) for each in outcomes):
+        why = "; ".join(map(str, outcomes))
         fix = "Turn on the RM's SPNEGO and its delegation-token filter, which reads doAs."
-        yield _warning(member.id, f"REST cannot reach it: {'; '.join(map(str, outcomes))}", fix)
+        yield _warning(member.id, f"REST cannot reach it: {why}", doctor_credentials.handshake_fix(why) or fix)
 
 
 def _clock(subject: str, skew: float) -> Finding:
@@ -161,17 +153,26 @@ def _clock(subject: str, skew: float) -> Finding:
     return _warning(subject, f"Its clock is {skew:+.0f} s from the store's.", "Run NTP on both machines.")
 
 
+async def _silence(federation: Federation, member: Member) -> Finding:
+    """The reason for which it fell silent may no longer be the obstacle, so each RM is asked again."""
+    name, first_reason, caller = member.id, member.silence, federation.router_caller
+    rms = [federation.connect(endpoint.address) for endpoint in member.endpoints]
+    asking = (ask_once(rm, "getClusterMetrics", caller, b"", _CALL_SECONDS) for rm in rms)
+    for outcome in await asyncio.gather(*asking, return_exceptions=True):
+        if isinstance(outcome, Unavailable) and (fix := doctor_credentials.handshake_fix(str(outcome))):
+            return _error(name, f"The router cannot sign in to its RM: {outcome}", fix)
+    fix = (
+        f"Start its RM, correct the address with `subcluster update {name} --client`, "
+        "or remove it with --confirm-stopped."
+    )
+    return _error(name, f"No RM answers: {first_reason}", fix)
+
+
 async def _member(federation: Federation, web: HttpClient, member: Member) -> AsyncIterator[Finding]:
     name, user = member.id, federation.router_caller.short_name
     update = f"`subcluster update {name}"
     if member.silence is not None:
-        fix = f"Start its RM, correct the address with {update} --client`, or remove it with --confirm-stopped."
-        if "handshake" in member.silence:
-            fix = (
-                "Compare the settings rm_principal and protection with the RM's, and see the router's own login below. "
-                "An RM's realm must trust the router's."
-            )
-        yield _error(name, f"No RM answers: {member.silence}", fix)
+        yield await _silence(federation, member)
         return
     if member.refusal is not None:
         yield _error(name, f"It refuses the router: {member.refusal}", f"Let {user} call it, or set `router_user`.")

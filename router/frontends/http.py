@@ -3,7 +3,6 @@
 import asyncio
 import re
 import socket
-import ssl
 from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, cast
 from urllib.parse import quote, unquote
@@ -17,6 +16,8 @@ from router.frontends.connection_limits import ConnectionLimiter
 from router.frontends.tls_listener import TlsListener
 from router.security.bearer import with_admin_token
 from router.security.own_hosts import OwnHosts
+from router.security.renewable import Renewable
+from router.security.tls_files import Identity
 from router.security.turned_away import TurnedAway, note_refusal
 from router.upstream import page_client
 from yarnproto import errors
@@ -96,7 +97,7 @@ class HttpServer:
             shutdown_timeout=federation.options.hold_seconds + 1,
         )
 
-    async def start(self, listening: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def start(self, listening: socket.socket, tls: Renewable[Identity] | None) -> None:
         await self._runner.setup()
         new_connection = cast(web.Server, self._runner.server)
 
@@ -106,7 +107,7 @@ class HttpServer:
         if tls is None:
             self._listener = await asyncio.get_running_loop().create_server(factory, sock=listening, backlog=4096)
         else:
-            self._listener = TlsListener(listening, tls, factory, self._limits)
+            self._listener = TlsListener(listening, tls, factory, self._limits, self._federation.counters)
 
     async def finish(self) -> None:
         if self._listener is not None:

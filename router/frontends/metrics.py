@@ -39,6 +39,11 @@ _COUNTERS = [
     ("refusals", "refusals", "Proofs and requests that a port has refused.", ["port", "kind"]),
     ("relay_failures", "relay_failures", "Connections to the scheduler port that were not relayed.", ["reason"]),
 ]
+# Each has a value only if the router has such credentials.
+_TIME_LEFT = {
+    "kerberos_tickets_left_seconds": "Time until the first of the router's Kerberos tickets ends.",
+    "tls_certificate_left_seconds": "Time until the certificate in use ends.",
+}
 
 # Metric, label values, and the numbers of that series.
 _Series = tuple[str, tuple[str, ...], list[float]]
@@ -46,8 +51,11 @@ _Totals = dict[str, dict[tuple[str, ...], list[float]]]
 
 
 class Metrics:
-    def __init__(self, dispatcher: Dispatcher, directory: Path | None) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, time_left: Callable[[], dict[str, float]], directory: Path | None
+    ) -> None:
         self._dispatcher = dispatcher
+        self._time_left = time_left
         self._directory = directory
         self._file_name = f"{os.getpid()}-{time.time_ns()}.json"
 
@@ -127,6 +135,9 @@ class Metrics:
             ("policy_version", "The version of the policy in force.", federation.policy.version),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+        left = self._time_left()
+        for name, meaning in _TIME_LEFT.items():
+            yield GaugeMetricFamily(_PREFIX + name, meaning, left.get(name))
         answering = [member for member in federation.members if member.is_load_known]
         for gauges, members in ((_STATE_GAUGES, federation.members), (_LOAD_GAUGES, answering)):
             for name, meaning, read in gauges:

@@ -26,7 +26,8 @@ async def run_import(
         stack.push_async_callback(source.close)
         member_rows, policy_rows = await source.members(), await source.policies()
         kerberos = await credentials.log_in(settings, stack)
-        connect_rm = partial(connect, kerberos=kerberos, credentials=credentials.grpc_to_members(settings))
+        tls = credentials.tls_files(settings).grpc_client if kerberos else None
+        connect_rm = partial(connect, kerberos=kerberos, credentials=tls)
         options = CoreOptions(
             router_user=credentials.router_user(settings, kerberos), policies=policy_catalog(), tends_store=False
         )

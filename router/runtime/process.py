@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-import uvloop
 
 from router.runtime import allocator, logs, workers
+from router.runtime.event_loop import EventLoop
 from router.runtime.wiring import running, with_ports
 from router.settings import Settings
 from router.user_files import UserError
@@ -39,7 +39,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         finally:
             trimming.cancel()
 
-    uvloop.run(tuned())
+    with asyncio.Runner(loop_factory=EventLoop) as runner:
+        runner.run(tuned())
 
 
 async def until_stopped(on_ready: Callable[[], None]) -> None:

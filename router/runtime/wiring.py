@@ -95,19 +95,20 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
     async with AsyncExitStack() as stack:
         if not shares_ports:
             settings = stack.enter_context(with_ports(settings))
-        tls, kerberos = credentials.server_tls(settings), await credentials.log_in(settings, stack)
+        tls, kerberos = credentials.tls_files(settings), await credentials.log_in(settings, stack)
+        await stack.enter_async_context(_in_background(tls.follow()))
         settings = settings.model_copy(update={"router_user": credentials.router_user(settings, kerberos)})
+        if kerberos is not None:
+            await stack.enter_async_context(_in_background(kerberos.tickets.keep_renewing()))
         own_hosts = await credentials.own_hosts(settings)
         # From loopback, no other machine can be reached.
         own_host = None if settings.http.is_wildcard or settings.http.is_loopback else settings.http.host
-        web = PageClient(
-            settings.router_user, kerberos, credentials.client_tls(settings), settings.plain_http_to_members, own_host
-        )
+        web = PageClient(settings.router_user, kerberos, tls.https_client, settings.plain_http_to_members, own_host)
         stack.push_async_callback(web.close)
-        connect_rm = partial(connect, kerberos=kerberos, credentials=credentials.grpc_to_members(settings))
+        connect_rm = partial(connect, kerberos=kerberos, credentials=tls.grpc_client if kerberos else None)
         federation = await open_federation(settings, connect_rm, web, stack)
         dispatcher = Dispatcher(federation)
-        metrics = Metrics(dispatcher, workers_directory)
+        metrics = Metrics(dispatcher, partial(credentials.time_left, kerberos, tls), workers_directory)
         await stack.enter_async_context(_in_background(metrics.keep_sharing()))
         supervisor = Supervisor(federation, web.configuration)
         await stack.enter_async_context(_in_background(supervisor.run()))
@@ -119,9 +120,9 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         await stack.enter_async_context(_in_background(DrillObserver(dispatcher).run()))
         if relay_socket := _relay_socket(settings, shares_ports):
             stack.enter_context(relay_socket)
-        setup = Setup(settings.rpc, settings.scheduler if relay_socket else None, settings.proxy_users.keys())
+        setup = Setup(settings.rpc, settings.scheduler if relay_socket else None, settings.proxy_users.keys(), tls)
         authenticator, admin = (
-            credentials.authenticator(settings, kerberos, dispatcher.core),
+            credentials.authenticator(settings, kerberos, tls, dispatcher.core),
             admin_methods(web, kerberos, sweeper, setup),
         )
         accept = None
@@ -146,8 +147,8 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
         )
         await rpc.start(bind(settings.rpc, LISTENERS["rpc"], shares_ports))
         await admin_rpc.start(bind(settings.admin_rpc, LISTENERS["admin_rpc"], shares_ports))
-        await grpc.start(credentials.grpc_ports(settings))
-        await http.start(bind(settings.http, LISTENERS["http"], shares_ports), tls)
+        await grpc.start(credentials.grpc_ports(settings, tls))
+        await http.start(bind(settings.http, LISTENERS["http"], shares_ports), tls.identity)
         if relay_socket:
             await relay.start(relay_socket)
         yield Running(dispatcher, settings.rpc, settings.grpc, settings.admin_rpc, settings.http, settings.scheduler)

@@ -1,9 +1,8 @@
 """From a proof of identity to a caller, on every port. Refusals are HadoopErrors."""
 
-import asyncio
 import base64
 import hmac
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import parse_qsl, quote
 
@@ -14,6 +13,7 @@ from router.core.context import Core
 from router.core.tokens import Identifier, InvalidToken
 from router.security.certificate_expiry import valid_until_ms
 from router.security.kerberos import Kerberos
+from router.security.threads import Threads
 from router.security.turned_away import TurnedAway
 from router.security.user_names import NameRules, ProxyRule, groups_of
 from statestore.backend import StoreError, StoreUnavailable
@@ -39,7 +39,12 @@ def _refusals() -> Iterator[None]:
 
 class Authenticator:
     def __init__(
-        self, kerberos: Kerberos, names: NameRules, proxies: Mapping[str, ProxyRule], client_ca: bytes, core: Core
+        self,
+        kerberos: Kerberos,
+        names: NameRules,
+        proxies: Mapping[str, ProxyRule],
+        client_ca: Callable[[], bytes],
+        core: Core,
     ) -> None:
         self.kerberos = kerberos
         self.counters = core.federation.counters
@@ -49,6 +54,7 @@ class Authenticator:
         self._tokens = core.tokens
         self._store = core.federation.store
         self._groups: TTLCache[str, frozenset[str]] = TTLCache(100_000, _GROUPS_SECONDS)
+        self._group_look_ups = Threads(32)  # They may wait for LDAP.
         self._cookie_keys: TTLCache[int, bytes] = TTLCache(8, _KEY_SECONDS)
 
     def user_of(self, principal: str) -> str | None:
@@ -63,7 +69,7 @@ class Authenticator:
 
     async def _groups_of(self, user: str) -> frozenset[str]:
         if (groups := self._groups.get(user)) is None:
-            groups = self._groups[user] = await asyncio.to_thread(groups_of, user)
+            groups = self._groups[user] = await self._group_look_ups.run(lambda: groups_of(user))
         return groups
 
     async def proven(self, principal: str, acting_as: str | None, address: str) -> Caller:
@@ -72,14 +78,14 @@ class Authenticator:
         user = self._short_name(acting_as) if acting_as else real
         rule = self._proxies.get(real) if len(user) <= _MAX_NAME_LENGTH else None
         groups = await self._groups_of(user) if user == real or rule else frozenset()
-        if user != real and (rule is None or not await asyncio.to_thread(rule.allows, user, groups, address)):
+        if user != real and (rule is None or not await rule.allows(user, groups, address)):
             message = f"The router's proxy_users do not let {real} act as {user} from {address}."
             raise TurnedAway("impersonation", errors.AUTHORIZATION, message)
         return Caller(user, real if user != real else None, address, is_trusted=True, groups=groups)
 
     def check_unexpired(self, name: str, certificate: bytes, chain: bytes) -> None:
         try:
-            if valid_until_ms(certificate, chain + b"\n" + self._client_ca) >= self._store.now_ms():
+            if valid_until_ms(certificate, chain + b"\n" + self._client_ca()) >= self._store.now_ms():
                 return
             fault = "has expired"
         except ValueError:

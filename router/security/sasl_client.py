@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from router.security.sasl_transport import SaslTransport
+from router.security.ticket_faults import TicketReplaced
 from yarnproto.rpc import framing, sasl
-from yarnproto.rpc.client_codec import preamble, read_reply
+from yarnproto.rpc.client_codec import FatalReply, preamble, read_reply
 from yarnproto.rpc.sasl import SaslError, Step
 
 if TYPE_CHECKING:
@@ -27,8 +28,12 @@ async def initiate(link: SaslTransport, kerberos: "Kerberos", host: str) -> None
     offer = next((each for each in offers if each.method == sasl.KERBEROS), None)
     if offer is None:
         raise SaslError("the RM does not use Kerberos")
-    exchange, token = await kerberos.initiate(str(offer.protocol), str(offer.serverId), host)
-    reply = await ask(Step(state=Step.INITIATE, auths=[offer], token=token), Step.CHALLENGE)
+    _, exchange, token, replace_ticket = await kerberos.initiate(str(offer.protocol), str(offer.serverId), host)
+    try:
+        reply = await ask(Step(state=Step.INITIATE, auths=[offer], token=token), Step.CHALLENGE)
+    except FatalReply:  # An RM says only "GSS initiate failed", whatever the cause.
+        await replace_ticket()
+        raise TicketReplaced from None
     while not exchange.is_complete:
         reply = await ask(Step(state=Step.RESPONSE, token=await exchange.step(reply.token)), Step.CHALLENGE)
     chosen = exchange.strongest_in(reply.token, kerberos.protections)

@@ -24,6 +24,7 @@ Kind = Literal[
     "no_proof",
     "no_user",
     "origin",
+    "tls",
 ]
 
 

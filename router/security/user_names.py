@@ -1,10 +1,10 @@
 """Hadoop's rules for users: short names for principals, groups, and who may act for whom."""
 
+import asyncio
 import grp
 import os
 import pwd
 import re
-import socket
 import string
 from collections.abc import Sequence
 from contextlib import suppress
@@ -96,15 +96,17 @@ class ProxyRule:
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
 
-    def allows(self, user: str, groups: frozenset[str], address: str) -> bool:
-        """It may block."""
+    async def allows(self, user: str, groups: frozenset[str], address: str) -> bool:
         is_covered = "*" in (*self.users, *self.groups) or user in self.users or not groups.isdisjoint(self.groups)
-        return is_covered and any(_is_at(host, address) for host in self.hosts)
+        for host in self.hosts if is_covered else ():
+            if await _is_at(host, address):
+                return True
+        return False
 
 
-def _is_at(host: str, address: str) -> bool:
+async def _is_at(host: str, address: str) -> bool:
     with suppress(ValueError):
         return host == "*" or ip_address(address) in ip_network(host, strict=False)
     with suppress(OSError):
-        return address in {entry[4][0] for entry in socket.getaddrinfo(host, None)}
+        return address in {entry[4][0] for entry in await asyncio.get_running_loop().getaddrinfo(host, None)}
     return False

@@ -1,6 +1,7 @@
 """A client of a sub-cluster that speaks the client protocol over gRPC, such as another router."""
 
 import asyncio
+from collections.abc import Callable
 from urllib.parse import quote
 
 import grpc
@@ -16,26 +17,46 @@ SCHEME = "grpc://"
 
 
 class GrpcEndpoint(TaskEndpoint):
-    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
+    def __init__(self, address: str, credentials: Callable[[], grpc.ChannelCredentials] | None) -> None:
         super().__init__(address)
         self._credentials = credentials
         self._channel: grpc.aio.Channel | None = None
-        self._closing: asyncio.Task[None] | None = None
+        self._channel_credentials: grpc.ChannelCredentials | None = None
+        self._closing: set[asyncio.Task[None]] = set()
 
     def disconnect(self) -> None:
         super().disconnect()
+        self._retire_channel()
+
+    def _retire_channel(self) -> None:
+        """It closes once the calls that are under way have ended."""
+
+        async def close(channel: grpc.aio.Channel, calls: set[asyncio.Task[Outcome]]) -> None:
+            if calls:
+                await asyncio.wait(calls)
+            await channel.close(None)
+
         if self._channel is not None:
-            self._closing = asyncio.create_task(self._channel.close(None))
+            closing = asyncio.create_task(close(self._channel, set(self._calls)))
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
             self._channel = None
 
-    async def _call(self, method: str, caller: Caller, request: bytes, deadline: float) -> Outcome:
+    def _current_channel(self) -> grpc.aio.Channel:
+        credentials = self._credentials() if self._credentials else None
+        if credentials is not self._channel_credentials:  # A channel would show its first certificate for ever.
+            self._retire_channel()
         if self._channel is None:
             target, options = self.address.removeprefix(SCHEME), grpc_mapping.CHANNEL_OPTIONS
-            if self._credentials is None:
+            if credentials is None:
                 self._channel = grpc.aio.insecure_channel(target, options)
             else:
-                self._channel = grpc.aio.secure_channel(target, self._credentials, options)
-        channel = self._channel
+                self._channel = grpc.aio.secure_channel(target, credentials, options)
+            self._channel_credentials = credentials
+        return self._channel
+
+    async def _call(self, method: str, caller: Caller, request: bytes, deadline: float) -> Outcome:
+        channel = self._current_channel()
         # A failed gRPC call does not say whether it was sent, so it is made only on a ready channel.
         ready_by = asyncio.get_running_loop().time() + CONNECT_SECONDS
         if not await _becomes_ready(channel, ready_by):

@@ -28,6 +28,8 @@ _MOST_OWN_BYTES = 8 << 20
 STANDBY_WORDS = (b"This is standby", b"Can not find any active")
 
 Query = list[tuple[str, str]]
+# The authorities that are trusted now. True stands for the system's.
+Trust = Callable[[], ssl.SSLContext | bool]
 _Read = Callable[[aiohttp.ClientResponse], Awaitable[bytes]]
 
 
@@ -47,6 +49,12 @@ class Reply(NamedTuple):
     def is_standby(self) -> bool:
         """A standby redirects, or says so in plain text if no RM is active."""
         return 300 <= self.head.status < 400 or self.body.startswith(STANDBY_WORDS)
+
+    @property
+    def refuses_ticket(self) -> bool:
+        """A caller who has signed in gets a cookie, even with a page that is closed to it."""
+        cookie = self.head.cookies.get(_COOKIE)
+        return self.head.status in (401, 403) and cookie is not None and not cookie.value and b"GSS" in self.body
 
     @property
     def wants_kerberos(self) -> bool:
@@ -69,18 +77,19 @@ class HttpClient:
         self,
         user: str,
         kerberos: "Kerberos | None" = None,
-        tls: ssl.SSLContext | None = None,
+        tls: Trust = lambda: True,
         allows_plain: bool = False,
     ) -> None:
         self._allows_plain = allows_plain
         self._router = Caller(user, is_router=True)
         self._kerberos = kerberos
+        self._tls = tls
         # By address: the cookie of the router's own sign-in there.
         self._sessions: TTLCache[str, str] = TTLCache(10_000, _SESSION_SECONDS)
         # No cookie jar: one user's sign-in at an RM must never ride on another's call.
         self._http = aiohttp.ClientSession(
             cookie_jar=aiohttp.DummyCookieJar(),
-            connector=aiohttp.TCPConnector(limit=0, limit_per_host=256, ssl=tls or True),
+            connector=aiohttp.TCPConnector(limit=0, limit_per_host=256),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
         )
         self._http._retry_connection = False  # It would send a PUT again by itself. There is no public switch.
@@ -163,13 +172,17 @@ class HttpClient:
     async def _negotiate(self, url: str, query: Query) -> Reply:
         if ban := self._ban_on_signing_in(url):
             raise NotSent(ban)
-        headers = {}
-        if self._kerberos is not None:
-            try:
-                headers["Authorization"] = await self._kerberos.negotiate_header(URL(url).host or "")
-            except SaslError as error:
-                raise NotSent(f"{url}: {error}") from None
-        return await self._get(url, query, headers)
+        if self._kerberos is None:
+            return await self._get(url, query, {})
+        try:
+            while True:
+                opening = await self._kerberos.negotiate(URL(url).host or "")
+                reply = await self._get(url, query, {"Authorization": opening.header})
+                if not reply.refuses_ticket:
+                    return reply
+                await opening.replace_ticket()
+        except SaslError as error:
+            raise NotSent(f"{url}: {error}") from None
 
     async def _get(self, url: str, query: Query, headers: dict[str, str]) -> Reply:
         try:
@@ -183,7 +196,7 @@ class HttpClient:
     ) -> Reply:
         try:
             target = URL(url, encoded=True).with_query(query)
-            async with self._http.request(verb, target, allow_redirects=False, **options) as response:
+            async with self._http.request(verb, target, allow_redirects=False, ssl=self._tls(), **options) as response:
                 return Reply(response, await read(response))
         except aiohttp.ClientConnectorCertificateError as error:
             reason = getattr(error.certificate_error, "verify_message", error.certificate_error)

@@ -1,6 +1,5 @@
 """HTTP to masters' pages, either straight or through their home's own web proxy. Bodies are streamed."""
 
-import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from router.core.calls import Caller, NoReply, NotSent
-from router.upstream.http_client import STANDBY_WORDS, HttpClient
+from router.upstream.http_client import STANDBY_WORDS, HttpClient, Trust
 from router.upstream.rpc import CONNECT_SECONDS
 
 if TYPE_CHECKING:
@@ -77,19 +76,19 @@ class PageClient(HttpClient):
         self,
         user: str,
         kerberos: "Kerberos | None",
-        tls: ssl.SSLContext | None,
+        tls: Trust,
         allows_plain: bool,
         own_host: str | None,
     ) -> None:
         """A master's filter goes by the address that a request comes from, which is `own_host` if that is given."""
         super().__init__(user, kerberos, tls, allows_plain)
-        self._to_masters = _session(tls, own_host)
-        self._to_homes = _session(tls, None)
+        self._to_masters = _session(own_host)
+        self._to_homes = _session(None)
 
     async def from_master(self, url: URL, request: PageRequest) -> Page:
         # Always with a name: a master applies no ACL to a request that has none.
         cookie = f"proxy-user={quote_plus(request.caller.short_name, errors='replace')}"
-        return await _open(self._to_masters, url, request, cookie)
+        return await _open(self._to_masters, self._tls, url, request, cookie)
 
     async def through_home(self, base_url: str, application_id: str, rest: URL, request: PageRequest) -> Page:
         """`rest` is the path and query below the master's tracking URL."""
@@ -102,7 +101,7 @@ class PageClient(HttpClient):
             if self._kerberos is not None and base_url not in self._sessions:
                 self._sessions[base_url] = await self.sign_in(base_url, request.caller.user)
             cookie = "; ".join(filter(None, (self._sessions.get(base_url), approval)))
-            page = await _open(self._to_homes, url, request, cookie)
+            page = await _open(self._to_homes, self._tls, url, request, cookie)
             if page.status != 401 or not may_sign_in_again:
                 break
             page.close()
@@ -123,11 +122,9 @@ def _is_for_sign_in(name: str, value: str) -> bool:
     return name.casefold() in _SIGN_IN_PARAMETERS or (name == "op" and value.upper().endswith("DELEGATIONTOKEN"))
 
 
-def _session(tls: ssl.SSLContext | None, own_host: str | None) -> aiohttp.ClientSession:
+def _session(own_host: str | None) -> aiohttp.ClientSession:
     # A connection serves one request, so that nothing which a master sends can pass for the answer to another.
-    connector = aiohttp.TCPConnector(
-        limit=0, force_close=True, ssl=tls or True, local_addr=(own_host, 0) if own_host else None
-    )
+    connector = aiohttp.TCPConnector(limit=0, force_close=True, local_addr=(own_host, 0) if own_host else None)
     session = aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -140,10 +137,12 @@ def _session(tls: ssl.SSLContext | None, own_host: str | None) -> aiohttp.Client
     return session
 
 
-async def _open(session: aiohttp.ClientSession, url: URL, request: PageRequest, cookie: str) -> Page:
+async def _open(session: aiohttp.ClientSession, tls: Trust, url: URL, request: PageRequest, cookie: str) -> Page:
     headers = {**request.headers, "User-Agent": USER_AGENT, "Cookie": cookie}
     with _failures_of(url):
-        head = await session.request(request.verb, url, headers=headers, data=request.body, allow_redirects=False)
+        head = await session.request(
+            request.verb, url, headers=headers, data=request.body, allow_redirects=False, ssl=tls()
+        )
         try:
             opening = b""
             if head.status in (307, 500) or "Refresh" in head.headers:

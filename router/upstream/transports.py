@@ -1,5 +1,6 @@
 """Picks the transport for a member's address."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import grpc
@@ -17,7 +18,7 @@ def connect(
     address: str,
     protocol: str = CLIENT_PROTOCOL,
     kerberos: "Kerberos | None" = None,
-    credentials: grpc.ChannelCredentials | None = None,
+    credentials: Callable[[], grpc.ChannelCredentials] | None = None,
 ) -> Endpoint:
     if address.startswith(SCHEME):
         return GrpcEndpoint(address, credentials)

@@ -69,4 +69,4 @@ async def test_promtool_accepts_the_metrics_and_the_alerts_and_dashboard_name_on
         ["promtool", "check", "rules", MONITORING / "alerts.yml", rig.directory / "queries.json"], check=True
     )
     used = re.findall(r"yarn_router_\w+", " ".join(queries) + (MONITORING / "alerts.yml").read_text())
-    assert set(used) <= set(re.findall(r"^yarn_router_\w+", text, re.MULTILINE))
+    assert set(used) <= set(re.findall(r"^(?:# TYPE )?(yarn_router_\w+)", text, re.MULTILINE))

@@ -14,18 +14,21 @@ from structlog.testing import capture_logs
 
 from localhadoop import Authority, Kdc
 from localhadoop.network import AddressPool
-from router.client import Tls, YarnClient
+from router.client import RouterUnreachable, Tls, YarnClient
 from router.core.calls import Caller, Unavailable
-from router.core.members.endpoints import ask_once
+from router.core.members.endpoints import ask, ask_once
+from router.security import renewable, tickets
 from router.security.kerberos import Kerberos
+from router.security.tls_files import TlsFiles
 from router.upstream.transports import connect
 from statestore.store import StateStore
-from tests.rig import fails_with
+from tests.renewal import Mounted, issued
+from tests.rig import fails_with, until
 from tests.wire import read_frame
 from yarnproto import errors, pb, token_formats
 from yarnproto.errors import HadoopError
 from yarnproto.rpc import framing
-from yarnproto.rpc.sasl import Protection, Step
+from yarnproto.rpc.sasl import Protection, SaslError, Step
 
 pytestmark = pytest.mark.real
 
@@ -44,6 +47,8 @@ async def secure(kdc, empty_rig, tmp_path, monkeypatch):
     monkeypatch.setenv("KRB5RCACHEDIR", str(tmp_path))
     authority = Authority(tmp_path / "ca")
     certificate, key = authority.issue("localhost")
+    client_ca = Mounted(tmp_path / "secret", ca=authority.certificate)
+    monkeypatch.setattr(renewable, "LOOK_SECONDS", 0.02)
     mutual = empty_rig.enter_context(closing(AddressPool())).reserve()
     server = await empty_rig.start_router(
         auth="kerberos",
@@ -52,7 +57,7 @@ async def secure(kdc, empty_rig, tmp_path, monkeypatch):
         rm_principal=f"rm/localhost@{kdc.realm}",
         tls_certificate=certificate,
         tls_key=key,
-        tls_client_ca=authority.certificate,
+        tls_client_ca=client_ca.paths["ca"],
         grpc_mutual=mutual,
     )
     connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=authority.certificate))
@@ -68,7 +73,7 @@ async def secure(kdc, empty_rig, tmp_path, monkeypatch):
         return Kerberos(f"{user}@{kdc.realm}", kdc.keytab(user), f"*/*@{kdc.realm}", list(Protection))
 
     async def negotiating(user):
-        return {"Authorization": await login(user).negotiate_header("localhost")}
+        return {"Authorization": (await login(user).negotiate("localhost")).header}
 
     def client(certified=None, **options):
         tls = Tls(authority.certificate, *(authority.issue(certified) if certified else ()))
@@ -81,7 +86,15 @@ async def secure(kdc, empty_rig, tmp_path, monkeypatch):
         monkeypatch.setattr(StateStore, "now_ms", lambda _: start_ms + day * DAY_MS)
 
     return SimpleNamespace(
-        server=server, get=get, login=login, negotiating=negotiating, client=client, go_to_day=go_to_day
+        server=server,
+        get=get,
+        login=login,
+        negotiating=negotiating,
+        client=client,
+        go_to_day=go_to_day,
+        authority=authority,
+        client_ca=client_ca,
+        mutual=mutual,
     )
 
 
@@ -109,6 +122,69 @@ async def test_a_certificate_expires_on_an_open_channel(secure):
     secure.go_to_day(31)
     with fails_with(errors.ACCESS_CONTROL, "has expired"):
         await new_token(alice)
+
+
+async def test_a_new_client_authority_takes_the_place_of_the_old(secure, tmp_path):
+    successor, before = Authority(tmp_path / "successor"), secure.client("alice")
+    assert await new_token(before)
+    with capture_logs() as logged:
+        secure.client_ca.swap(ca=successor.certificate)
+        await until(lambda: any(each.get("setting") == "tls_client_ca" for each in logged))
+    tls = Tls(secure.authority.certificate, *successor.issue("bob"))
+    with YarnClient(secure.mutual, patience_seconds=0, tls=tls) as bob:
+        assert await new_token(bob)
+    with pytest.raises(RouterUnreachable):
+        await new_token(secure.client("carol"))
+    assert await new_token(before)
+
+
+async def test_a_sub_cluster_over_grpc_is_shown_the_renewed_certificate(secure, tmp_path):
+    own = Mounted(tmp_path / "own", **issued(secure.authority, "old"))
+    files = TlsFiles(*own.paths.values(), None, secure.authority.certificate)
+    endpoint = connect(f"grpc://{secure.mutual}", credentials=files.grpc_client)
+    request = pb.GetDelegationTokenRequestProto(renewer="yarn").SerializeToString()
+
+    def call_as(user):
+        return ask(endpoint, "getDelegationToken", Caller(user), request, asyncio.get_running_loop().time() + 60)
+
+    assert await call_as("old")
+    own.swap(**issued(secure.authority, "new"))
+    for _ in range(2):
+        await files.identity.look()
+    assert await call_as("new")
+    with fails_with(errors.AUTHORIZATION, "do not let new act as old"):
+        await call_as("old")
+    endpoint.disconnect()
+
+
+async def test_the_routers_keytab_is_replaced_some_time_after_its_key(kdc, monkeypatch, tmp_path):
+    monkeypatch.setenv("KRB5_CONFIG", str(kdc.config_file))
+    monkeypatch.setenv("KRB5RCACHEDIR", str(tmp_path))
+    monkeypatch.setattr(tickets, "PAUSE_SECONDS", 0)
+    keytab, _ = kdc.keytab("router/rotated"), kdc.keytab("rm/localhost")
+    router = Kerberos(f"router/rotated@{kdc.realm}", keytab, f"*/*@{kdc.realm}", list(Protection))
+    await until(lambda: router.tickets.login.replace(None))
+    renewed = kdc.rotate(keytab, "router/rotated")
+    with pytest.raises(SaslError, match="integrity check failed"):
+        await router.check_login()
+    assert await router.initiate("rm", "localhost", "localhost")  # The old login serves until it ends.
+    alice = Kerberos(f"alice@{kdc.realm}", kdc.keytab("alice"), f"*/*@{kdc.realm}", list(Protection))
+    with pytest.raises(SaslError):
+        await (await router.accept()).step((await alice.initiate("router", "rotated", "rotated")).token)
+    renewed.replace(keytab)
+    await router.check_login()
+    assert await (await router.accept()).step((await alice.initiate("router", "rotated", "rotated")).token)
+
+
+async def test_a_login_that_the_kdc_no_longer_honours_is_replaced(monkeypatch, tmp_path):
+    monkeypatch.setattr(tickets, "FRESH_LOGIN_SECONDS", 0)
+    with Kdc(tmp_path / "kdc") as kdc:
+        monkeypatch.setenv("KRB5_CONFIG", str(kdc.config_file))
+        keytab = kdc.keytab("router/localhost", "rm/localhost")
+        router = Kerberos(f"router/localhost@{kdc.realm}", keytab, f"*/*@{kdc.realm}", list(Protection))
+        await router.tickets.login.valid()
+        kdc.administer("cpw", "-randkey", f"krbtgt/{kdc.realm}")
+        assert await router.initiate("rm", "localhost", "localhost")
 
 
 async def test_a_token_holder_may_give_its_own_full_name(secure, kdc):

@@ -171,7 +171,7 @@ async def http(site):
             verb, path = name.split()
             headers = {"Accept": "application/json", **dict(headers)}
             if user:
-                headers["Authorization"] = await login(site, user).negotiate_header("localhost")
+                headers["Authorization"] = (await login(site, user).negotiate("localhost")).header
             url = f"https://{router.addresses['http']}{path.replace('/ws', '/ws/v1/cluster')}"
             async with session.request(verb, url, headers=headers, **options) as response:
                 await response.read()

@@ -172,7 +172,7 @@ async def test_jobs_run_in_each_realm_and_one_sent_over_rest_keeps_its_token(rig
     body = {"application-id": over_rest, "am-container-spec": spec, "max-app-attempts": 1}
     body["resource"] = {"memory": 128, "vCores": 1}
     sent = {"json": body} if form == "json" else {"data": xmltodict.unparse({"application-submission-context": body})}
-    headers = {"Authorization": await login(world, "alice").negotiate_header("localhost")}
+    headers = {"Authorization": (await login(world, "alice").negotiate("localhost")).header}
     headers["Content-Type"] = f"application/{form}"
     async with aiohttp.request(
         "POST", f"http://{rig.server.http}/ws/v1/cluster/apps", headers=headers, **sent
