@@ -142,7 +142,7 @@ def _web_pages(rm: SimulatedRM, cluster: CannedCluster) -> web.Application:
             _web_item(form).replace(_SOME_ID.encode(), ids.application_text(each).encode())
             for each in cluster.listed_ids(total)
         ]
-        return form.joined(items, "apps", "app")
+        return b"".join(form.enclosed(items, "apps", "app"))
 
     @web.middleware
     async def canned(request: web.Request, handler: Any) -> Any:

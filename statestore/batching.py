@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Generic, TypeVar
 
@@ -14,13 +15,24 @@ Result = TypeVar("Result")
 _MAX_BATCH = 500
 
 
+@lru_cache(maxsize=4)
+def _queue_for_turns(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    return asyncio.Lock()
+
+
+async def next_turn() -> None:
+    """Lets other calls through. Long jobs go on one at a time, so that fifty hold the loop no longer than one."""
+    async with _queue_for_turns(asyncio.get_running_loop()):
+        await asyncio.sleep(0)
+
+
 async def in_turns(items: Iterable[Item], size: int = 500) -> AsyncIterator[list[Item]]:
     """A few hundred at a time. Other calls get a turn of the event loop in between."""
     remaining = iter(items)
     while some := list(islice(remaining, size)):
-        yield some
         if len(some) == size:
-            await asyncio.sleep(0)
+            await next_turn()
+        yield some
 
 
 class Batcher(Generic[Item, Result]):

@@ -64,10 +64,17 @@ class HadoopError(Exception):
         )
 
 
-def reply_too_large(limit: int) -> HadoopError:
+_TOO_LARGE = "is over the limit of"
+_ASK_FOR_LESS = (
+    "Ask for less. Applications can be filtered by state, user, queue, type, tag and start time, or given a limit."
+)
+
+
+def is_too_large(error: HadoopError) -> bool:
+    """It may come from another router, so only the words tell."""
+    return error.class_name == YARN and _TOO_LARGE in error.message and _ASK_FOR_LESS in error.message
+
+
+def reply_too_large(limit: int, what: str = "The ResourceManager's reply") -> HadoopError:
     """Asking again would not help, so it is of a class that no client retries."""
-    return HadoopError(
-        YARN,
-        f"The ResourceManager's reply is over the limit of {limit:,} bytes for one message. "
-        "Ask for less, with filters or a limit.",
-    )
+    return HadoopError(YARN, f"{what} {_TOO_LARGE} {limit:,} bytes for one message. {_ASK_FOR_LESS}")

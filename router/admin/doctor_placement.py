@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import partial
 
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.homes.mixed_traffic import QueueTraffic
 from router.core.homes.summaries import text
 from router.core.members.member import Member
-from statestore.batching import in_turns
+from router.core.merges.in_parts import PartedList
 from yarnproto import ids, pb, states
 from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2 as api
@@ -55,8 +56,8 @@ async def of_member(federation: Federation, member: Member) -> AsyncIterator[Fin
 async def _mixed_queues(federation: Federation, member: Member) -> dict[str, int]:
     traffic, request = QueueTraffic(), pb.GetApplicationsRequestProto(application_states=states.UNFINISHED)
     with suppress(Unavailable, HadoopError):
-        answer = await federation.ask(member, "getApplications", request, _CALL_SECONDS)
-        async for items in in_turns(pb.EncodedList.FromString(answer).items):
+        ask = partial(federation.ask, member, "getApplications", seconds=_CALL_SECONDS)
+        async for items in PartedList().read(ask, request):
             for report in map(pb.ApplicationReportProto.FromString, items):
                 traffic.add(ids.application_text(report.applicationId), text(report.queue))
     return traffic.mixed

@@ -3,6 +3,7 @@
 from router.admin.sub_clusters import named
 from router.core.calls import Call
 from router.core.context import Core
+from statestore.batching import in_turns
 from statestore.records import Home, Placement
 from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
@@ -51,4 +52,7 @@ async def list_homes(core: Core, call: Call[api.HomesQuery]) -> api.Homes:
     member = await named(core.federation, call, query.sub_cluster, even_removed=True)
     limit = min(query.limit or 1000, _MOST_LISTED)
     homes = await core.federation.store.list_homes(member.id, closed=query.closed, limit=limit)
-    return api.Homes(homes=map(describe_home, homes))
+    listed = api.Homes()
+    async for some in in_turns(homes, 50):
+        listed.homes.extend(map(describe_home, some))
+    return listed

@@ -1,7 +1,9 @@
 """Cordoning, draining and removing members."""
 
 import asyncio
-from contextlib import suppress
+import heapq
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -13,21 +15,21 @@ from router.core.calls import Call, Unavailable
 from router.core.context import Core
 from router.core.federation import Federation
 from router.core.homes import summaries
+from router.core.homes.unfinished import MOST_LISTED
 from router.core.members.facts import ROOT_QUEUE
 from router.core.members.fanout import ask_one
 from router.core.members.member import Member
 from router.drills import failover
 from router.membership import identity
 from router.sweep import Sweeper
-from statestore.records import Intent, SubClusterInfo, SubClusterState
-from yarnproto import errors, ids, pb, states
+from statestore.batching import in_turns
+from statestore.records import Home, Intent, SubClusterInfo, SubClusterState
+from yarnproto import errors, pb
 from yarnproto.errors import HadoopError
 from yarnproto.pb import admin_pb2 as api
 
-_MOST_LISTED = 1000
 # Kept of a call's time, for saying what it has changed.
 _ANSWERING_SECONDS = 0.2
-_UNFINISHED = pb.GetApplicationsRequestProto(application_states=states.UNFINISHED).SerializeToString()
 
 
 async def set_intent(sweeper: Sweeper, core: Core, call: Call[api.IntentChange]) -> api.MemberChanged:
@@ -86,7 +88,10 @@ async def _remove(sweeper: Sweeper, core: Core, call: Call[api.IntentChange], me
 async def _refuse_unless_empty(sweeper: Sweeper, core: Core, call: Call, member: Member) -> None:
     stays = f"It is now {member.info.intent}, and takes no new jobs until `subcluster uncordon {member.id}`."
     try:
-        work = await _work(sweeper, core, call, member)
+        if not (work := await _work(sweeper, core, call, member)).total:
+            async with _in_time(call, member):
+                await sweeper.sweep_member(member)  # Once it is removed, only records can answer for its ended ones.
+            work = await _work(sweeper, core, call, member)
     except HadoopError as error:
         raise HadoopError(error.class_name, f"{error.message}. {stays}") from None
     if work.total:
@@ -105,25 +110,32 @@ async def _refuse_if_answering(federation: Federation, member: Member) -> None:
         raise refused(f"An RM of {member.id} still answers at {found[-1]}. Drain it, or stop it first.")
 
 
-async def _work(sweeper: Sweeper, core: Core, call: Call, member: Member) -> api.Homes:
-    """Open claims and reservations, and whatever the RM itself lists, wherever that has its home."""
-    federation = core.federation
+@asynccontextmanager
+async def _in_time(call: Call, member: Member) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout_at(call.deadline - _ANSWERING_SECONDS):
-            await sweeper.sweep_member(member)
-            # A submit in flight has a record before the RM lists it, so the records are read first.
-            homes = await federation.store.list_homes(member.id, closed=False)
-            listed = await ask_one(member, "getApplications", federation.router_caller, _UNFINISHED, call.deadline)
-            root = await ask_one(member, "getQueueInfo", federation.router_caller, ROOT_QUEUE, call.deadline)
+            yield
     except (Unavailable, HadoopError, TimeoutError) as error:
         reason = str(error) or "no reply in time"
         raise HadoopError(
             errors.STANDBY, f"Try again later: {member.id} cannot say what runs there: {reason}"
         ) from None
-    work = {home.id: describe_home(home) for home in homes}
-    for report in pb.GetApplicationsResponseProto.FromString(listed).applications:
-        home_id, found = ids.application_text(report.applicationId), summaries.of_report(report)
-        work[home_id] = api.Home(
+
+
+async def _work(sweeper: Sweeper, core: Core, call: Call, member: Member) -> api.Homes:
+    """Open claims and reservations, and whatever the RM itself lists, wherever that has its home."""
+    federation, unlisted, oldest = core.federation, 0, list[Home]()
+    async with _in_time(call, member):
+        listed = await sweeper.unfinished(member)
+        # A submit in flight has a record before the RM lists it, and that stays open until the application has ended.
+        async for page in federation.store.pages_of_homes(member.id, closed=False):
+            homes = [home for home in page if home.id not in listed.ids]
+            unlisted += len(homes)
+            oldest = heapq.nsmallest(MOST_LISTED, oldest + homes, key=lambda home: home.summary.start_ms)
+        root = await ask_one(member, "getQueueInfo", federation.router_caller, ROOT_QUEUE, call.deadline)
+    work = [describe_home(home) async for some in in_turns(oldest, 50) for home in some]
+    work += (
+        api.Home(
             id=home_id,
             sub_cluster=member.id,
             phase="live",
@@ -132,10 +144,12 @@ async def _work(sweeper: Sweeper, core: Core, call: Call, member: Member) -> api
             name=found.name,
             start_ms=found.start_ms,
         )
+        for home_id, found in listed.oldest
+    )
     # An RM may filter its lists by user, but not its queues' counts.
     counts = pb.GetQueueInfoResponseProto.FromString(root).queueInfo.queueStatistics
-    total = max(len(work), max(counts.numAppsPending, 0) + max(counts.numAppsRunning, 0))
-    return api.Homes(homes=sorted(work.values(), key=lambda home: home.start_ms)[:_MOST_LISTED], total=total)
+    total = max(len(listed.ids) + unlisted, max(counts.numAppsPending, 0) + max(counts.numAppsRunning, 0))
+    return api.Homes(homes=sorted(work, key=lambda home: home.start_ms)[:MOST_LISTED], total=total)
 
 
 async def list_work(sweeper: Sweeper, core: Core, call: Call[api.MemberQuery]) -> api.Homes:

@@ -87,7 +87,8 @@ class _Visit:
     def applications(self) -> _Page:
         wanted = WebRequest(query=[WebRequest.Parameter(name=k, value=v) for k, v in self._request.query.items()])
         filters = {field.name: value for field, value in shapes.list_request(wanted).ListFields()}
-        infos = shapes.application_infos(self._call("getApplications", **filters).applications, wanted)
+        every = map(shapes.application_info, self._call("getApplications", **filters).applications)
+        infos = [info for info in every if shapes.parameter(wanted, "finalStatus") in ("", info["finalStatus"])]
         return 200, {"apps": {"app": infos} if infos else {}}, ""
 
     def _report(self) -> Any:

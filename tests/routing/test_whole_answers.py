@@ -226,7 +226,7 @@ async def test_without_the_store_a_list_that_needs_summaries_waits_and_spares_th
 
     await rig.silence("east")
     asked_of_west = answer_with(rig.west, b"")
-    monkeypatch.setattr(rig.store, "list_homes", unavailable)
+    monkeypatch.setattr(rig.store.backend, "list_homes", unavailable)
     with fails_with(errors.STANDBY, "state store"):
         await rig.client.applications()
     assert len(asked_of_west) == 1

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18yarnproto/pb/lists.proto\x12\nyarnrouter\"\x1c\n\x0b\x45ncodedList\x12\r\n\x05items\x18\x01 \x03(\x0c\"Z\n\rReportedState\x12\x30\n\x06report\x18\x01 \x01(\x0b\x32 .yarnrouter.ReportedState.Report\x1a\x17\n\x06Report\x12\r\n\x05state\x18\x08 \x01(\x05')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18yarnproto/pb/lists.proto\x12\nyarnrouter\"\x1c\n\x0b\x45ncodedList\x12\r\n\x05items\x18\x01 \x03(\x0c\"Z\n\rReportedState\x12\x30\n\x06report\x18\x01 \x01(\x0b\x32 .yarnrouter.ReportedState.Report\x1a\x17\n\x06Report\x12\r\n\x05state\x18\x08 \x01(\x05\"\\\n\x0c\x45ncodedQueue\x12-\n\x05queue\x18\x01 \x01(\x0b\x32\x1e.yarnrouter.EncodedQueue.Queue\x1a\x1d\n\x05Queue\x12\x14\n\x0c\x61pplications\x18\x07 \x03(\x0c')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,4 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPORTEDSTATE']._serialized_end=160
   _globals['_REPORTEDSTATE_REPORT']._serialized_start=137
   _globals['_REPORTEDSTATE_REPORT']._serialized_end=160
+  _globals['_ENCODEDQUEUE']._serialized_start=162
+  _globals['_ENCODEDQUEUE']._serialized_end=254
+  _globals['_ENCODEDQUEUE_QUEUE']._serialized_start=225
+  _globals['_ENCODEDQUEUE_QUEUE']._serialized_end=254
 # @@protoc_insertion_point(module_scope)

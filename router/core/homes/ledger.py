@@ -20,6 +20,7 @@ from router.core.homes.twins import Twins
 from router.core.members.fanout import ask_one
 from router.core.members.member import Member
 from statestore.backend import StoreUnavailable
+from statestore.batching import in_turns
 from statestore.records import Home, Phase, Placement, Summary
 from statestore.store import Swap
 from yarnproto import ids, pb, states
@@ -36,6 +37,8 @@ _ADOPTED = Placement("found running there; no router placed it")
 _NOTE_DELAY_SECONDS = 0.25
 # Reports are large, and the store may be down.
 _MOST_ENDINGS = 1000
+# Claims wait behind these.
+_WRITTEN_AT_ONCE = 200
 # An RM may still be working through a submit for a while after its sender gave up.
 CLAIM_GRACE_SECONDS = 5.0
 
@@ -189,9 +192,13 @@ class Ledger:
         return await self.change(home, fail)
 
     async def declare_all_failed(self, member: Member) -> int:
-        homes = await self._store.list_homes(member.id, closed=False) if member.info.stopped else []
-        await asyncio.gather(*(self.declare_failed(home, member) for home in homes))
-        return len(homes)
+        count = 0
+        if member.info.stopped:
+            async for page in self._store.pages_of_homes(member.id, closed=False):
+                count += len(page)
+                async for homes in in_turns(page, _WRITTEN_AT_ONCE):
+                    await asyncio.gather(*(self.declare_failed(home, member) for home in homes))
+        return count
 
     async def adopt(self, home_id: str, found: Sighting) -> Home:
         """Records something that no router placed. A record that came first wins."""

@@ -1,6 +1,7 @@
 """Between an RM's reports and the summaries that stand in for them."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import cast
 
 from statestore.records import Summary
@@ -84,11 +85,11 @@ def as_report(application_id: str, summary: Summary, diagnostics: str) -> pb.App
     )
 
 
-def _is_in_queue(summary: Summary, queue: str) -> bool:
+def _is_in_queue(own: str, has_ended: bool, queue: str) -> bool:
     """A queue goes by its path or its short name. A parent holds only the applications that have not ended."""
-    if summary.state in states.FINAL:
-        return queue in (summary.queue, summary.queue.rpartition(".")[2])
-    path = full_path(summary.queue)
+    if has_ended:
+        return queue in (own, own.rpartition(".")[2])
+    path = full_path(own)
     return queue in path.split(".") or f"{path}.".startswith(f"{full_path(queue)}.")
 
 
@@ -105,15 +106,21 @@ def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[
     start = sorted((request.start_begin, request.start_end if request.HasField("start_end") else _NO_LIMIT))
     finish = sorted((request.finish_begin, request.finish_end if request.HasField("finish_end") else _NO_LIMIT))
 
+    is_own, name = request.scope == pb.OWN, text(request.name) if request.HasField("name") else None
+
+    @cache
+    def is_in_queues(own: str, has_ended: bool) -> bool:
+        return any(_is_in_queue(own, has_ended, queue) for queue in queues)
+
     def passes(summary: Summary) -> bool:
         return (
             (not wanted_states or summary.state in wanted_states)
-            and (request.scope != pb.OWN or summary.user == user)
+            and (not is_own or summary.user == user)
             and (not types or summary.application_type.lower() in types)
             and (not users or summary.user in users)
-            and (not queues or any(_is_in_queue(summary, queue) for queue in queues))
+            and (not queues or is_in_queues(summary.queue, summary.state in states.FINAL))
             and (not tags or any(tag in summary.tags for tag in tags))
-            and (not request.HasField("name") or summary.name == text(request.name))
+            and (name is None or summary.name == name)
             and start[0] <= summary.start_ms <= start[1]
             and finish[0] <= summary.finish_ms <= finish[1]
         )

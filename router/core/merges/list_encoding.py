@@ -1,36 +1,61 @@
 """How lists of applications and nodes are written in protobuf."""
 
-import asyncio
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import cast
 
+from google.protobuf.message import DecodeError
+
 from router.core.homes import summaries
-from router.core.merges.lists import LIVE_NODE_STATES, Item
+from router.core.merges.lists import LIVE_NODE_STATES, PIECE_BYTES, Item
 from router.core.merges.maps import merge_entries
-from router.core.merges.parts import Parts
 from statestore.records import Summary
-from yarnproto import ids, pb, resources
+from yarnproto import errors, ids, pb, resources
+from yarnproto.rpc import framing
 
 # Other bytes may look the same, which costs only time. A search is faster than `in`, for so short a text.
 _UNMANAGED = re.compile(re.escape(pb.ApplicationReportProto(unmanaged_application=True).SerializeToString()))
-_LARGE_BYTES = 4_000_000
+_ITEM_TAG = 0x0A
+_HEADER_BYTES = 64
+
+
+def _pieces(answer: bytes) -> Iterator[bytes]:
+    """Cut between items, each of which is a tag, a length and that many bytes."""
+    start = end = 0
+    try:
+        while len(answer) - start > 2 * PIECE_BYTES and answer[end] == _ITEM_TAG:
+            end = framing.take_delimited(answer, end + 1)[1]
+            if end - start > PIECE_BYTES:
+                yield answer[start:end]
+                start = end
+    except framing.FramingError as error:
+        raise DecodeError(str(error)) from None
+    yield answer[start:]
+
+
+def _fitting(pieces: list[bytes]) -> list[bytes]:
+    """A Hadoop client would drop its connection, and ask for the same again."""
+    if sum(map(len, pieces)) + _HEADER_BYTES > framing.MAX_FRAME_BYTES:
+        raise errors.reply_too_large(framing.MAX_FRAME_BYTES, "The list")
+    return pieces
 
 
 class _ProtobufList:
-    def items(self, answer: bytes) -> Sequence[Item]:
-        return pb.EncodedList.FromString(answer).items
+    is_answer_a_run = True
+
+    def items(self, answer: bytes) -> Iterable[Item]:
+        return chain.from_iterable(pb.EncodedList.FromString(piece).items for piece in _pieces(answer))
 
     def id_of(self, item: Item) -> bytes:
         """Both kinds of item start with their id: one byte of tag, one of length, and that many more."""
         return cast(bytes, item[: item[1] + 2] if len(item) > 1 and item[1] < 0x80 else item)
 
-    async def joined(self, items: Iterable[Item], whole: Parts | None = None) -> bytes:
-        if whole is None:
-            return pb.EncodedList(items=map(bytes, items)).SerializeToString()
-        # Python lets other threads run while it joins large bytes.
-        is_large = sum(map(len, whole.answers.values())) > _LARGE_BYTES
-        return await asyncio.to_thread(whole.joined) if is_large else whole.joined()
+    def run_of(self, items: Sequence[Item]) -> bytes:
+        return pb.EncodedList(items=map(bytes, items)).SerializeToString()
+
+    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+        return _fitting(runs)
 
 
 class ProtobufNodes(_ProtobufList):
@@ -41,16 +66,18 @@ class ProtobufNodes(_ProtobufList):
 
 
 class ProtobufApplications(_ProtobufList):
+    encoding = "protobuf"
+
     def __init__(self, request: pb.GetApplicationsRequestProto) -> None:
         self._request = request
         self.limit = request.limit if request.HasField("limit") else None
 
-    def without_limit(self) -> bytes:
-        self._request.ClearField("limit")
+    def with_limit(self, limit: int) -> bytes:
+        self._request.limit = limit
         return self._request.SerializeToString()
 
-    def filters(self) -> pb.GetApplicationsRequestProto:
-        return self._request
+    def list_filter(self, user: str) -> Callable[[Summary], bool]:
+        return summaries.list_filter(self._request, user)
 
     def may_hold_unmanaged(self, text: Item) -> bool:
         return _UNMANAGED.search(text) is not None
@@ -60,15 +87,31 @@ class ProtobufApplications(_ProtobufList):
         return ids.application_text(report.applicationId), summaries.of_report(report)
 
     def folded(self, items: Sequence[Item]) -> Item:
-        return fold_reports(
+        return _fold_reports(
             [pb.ApplicationReportProto.FromString(bytes(each)) for each in items]
         ).SerializePartialToString()
 
-    def written(self, reports: Iterable[pb.ApplicationReportProto]) -> Iterable[Item]:
-        return (report.SerializeToString() for report in reports)
+    def written(self, report: pb.ApplicationReportProto) -> bytes:
+        return report.SerializeToString()
 
 
-def fold_reports(reports: Sequence[pb.ApplicationReportProto]) -> pb.ApplicationReportProto:
+class QueueApplications(ProtobufApplications):
+    """Those in an answer to getQueueInfo."""
+
+    is_answer_a_run = False
+
+    def items(self, answer: bytes) -> Iterable[Item]:
+        return pb.EncodedQueue.FromString(answer).queue.applications
+
+    def run_of(self, items: Sequence[Item]) -> bytes:
+        return pb.EncodedQueue.Queue(applications=map(bytes, items)).SerializeToString()
+
+    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+        """The queue's other fields count as a run."""
+        return _fitting([bytes([_ITEM_TAG]), framing.varint(sum(map(len, runs))), *runs])
+
+
+def _fold_reports(reports: Sequence[pb.ApplicationReportProto]) -> pb.ApplicationReportProto:
     """The application's own report, with the usage of its masters in other sub-clusters added in."""
     total = reports[0].app_resource_Usage
     for other in reports[1:]:

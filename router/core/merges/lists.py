@@ -1,10 +1,10 @@
 """Lists of applications and nodes, in protobuf, JSON or XML. They can be huge, so few items are ever decoded."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
-from itertools import chain, islice
-from typing import Protocol
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from functools import cache, partial
+from typing import NamedTuple, Protocol
 
 from router.core.calls import Call
 from router.core.federation import Federation
@@ -12,26 +12,34 @@ from router.core.homes import summaries
 from router.core.homes.masters import Master, are_all_secondary, by_application
 from router.core.members.member import Member
 from router.core.merges.gather import gather
+from router.core.merges.pace import Pace
 from router.core.merges.parts import Parts
+from router.core.merges.recorded import recorded_for
 from statestore.batching import in_turns
-from statestore.records import Phase, Summary
-from yarnproto import ids, pb, states
+from statestore.records import Summary
+from yarnproto import pb
 
 Item = bytes | memoryview
+Resolve = Callable[[list[tuple[Member, Item]]], Awaitable[Iterable[Item]]]
 LIVE_NODE_STATES = ("NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING")
-# As many as an RM keeps by default.
-_FINISHED_PER_MEMBER = 1000
+# This much is taken apart or put together in a few milliseconds.
+PIECE_BYTES = 2_000_000
 
 
 class ListForm(Protocol):
-    """How a list is written."""
+    """How a list is written. A run is some items, written one after the other."""
 
-    def items(self, answer: bytes) -> Sequence[Item]: ...
+    is_answer_a_run: bool
+
+    def items(self, answer: bytes) -> Iterable[Item]:
+        """A long answer is taken apart piece by piece, as its items are needed."""
 
     def id_of(self, item: Item) -> bytes: ...
 
-    async def joined(self, items: Iterable[Item], whole: Parts | None = None) -> bytes:
-        """`whole` is given if these are all its items, unchanged."""
+    def run_of(self, items: Sequence[Item]) -> bytes: ...
+
+    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+        """The pieces of an answer with these runs."""
 
 
 class NodeForm(ListForm, Protocol):
@@ -40,12 +48,13 @@ class NodeForm(ListForm, Protocol):
 
 
 class ApplicationForm(ListForm, Protocol):
+    encoding: str
     limit: int | None
 
-    def without_limit(self) -> bytes:
+    def with_limit(self, limit: int) -> bytes:
         """The request."""
 
-    def filters(self) -> pb.GetApplicationsRequestProto: ...
+    def list_filter(self, user: str) -> Callable[[Summary], bool]: ...
 
     def may_hold_unmanaged(self, text: Item) -> bool: ...
 
@@ -55,47 +64,75 @@ class ApplicationForm(ListForm, Protocol):
     def folded(self, items: Sequence[Item]) -> Item:
         """The first report, with the usage of the others added in."""
 
-    def written(self, reports: Iterable[pb.ApplicationReportProto]) -> Iterable[Item]: ...
+    def written(self, report: pb.ApplicationReportProto) -> bytes: ...
+
+
+class Merged(NamedTuple):
+    runs: list[bytes]
+    length: int
+    longest_part: int
 
 
 class _CutTooShort(Exception):
     """Secondary masters have used up some of a member's limit."""
 
 
-async def _merged(
+async def joined(pieces: list[bytes]) -> bytes:
+    # Python lets other threads run while it joins large bytes.
+    return await asyncio.to_thread(b"".join, pieces) if sum(map(len, pieces)) > PIECE_BYTES else b"".join(pieces)
+
+
+async def _batches(parts: Parts, form: ListForm) -> AsyncIterator[tuple[Member, list[Item]]]:
+    pace = Pace()
+    for member, answer in parts.answers.items():
+        async for some in in_turns(form.items(answer)):
+            yield member, some
+        await pace.after(len(answer))  # Short lists add up too.
+
+
+async def each_once(
     parts: Parts,
     form: ListForm,
-    resolve: Callable[[list[tuple[Member, Item]]], Awaitable[Iterable[Item]]],
+    resolve: Resolve,
     is_odd: Callable[[Item], bool] | None = None,
-) -> tuple[list[Sequence[Item]], list[Item] | None]:
-    """`resolve` gets each id's items if there are several, or an odd one.
+    limit: int = sys.maxsize,
+) -> Merged:
+    """`resolve` gets each id's items if there are several, or an odd one."""
+    seen, special, lengths = set[bytes](), set[bytes](), dict.fromkeys(parts.answers, 0)
+    runs = list(parts.answers.values()) if form.is_answer_a_run else []
+    async for member, some in _batches(parts, form):
+        found = set(map(form.id_of, some))
+        special |= seen & found
+        seen |= found
+        lengths[member] += len(some)
+        if is_odd is not None and is_odd(b"".join(some)):
+            special.update(map(form.id_of, filter(is_odd, some)))
+        if not form.is_answer_a_run:
+            runs.append(form.run_of(some))
+    seen.clear()
+    length = sum(lengths.values())
+    if special or length > limit:
+        runs, length = [], 0
+        async for some in _resolved(parts, form, resolve, special):
+            if kept := some[: limit - length]:
+                runs.append(form.run_of(kept))
+            if (length := length + len(kept)) == limit:
+                break
+    return Merged(runs, length, max(lengths.values()))
 
-    Gives each member's items, and the merged ones unless there was nothing to resolve.
-    """
-    lists = {member: form.items(answer) for member, answer in parts.answers.items()}
-    seen, special = set[bytes](), set[bytes]()
-    for member, items in lists.items():
-        has_odd = is_odd is not None and is_odd(parts.answers[member])
-        async for some in in_turns(items):
-            found = set(map(form.id_of, some))
-            special |= seen & found
-            seen |= found
-            if has_odd:
-                special.update(map(form.id_of, filter(is_odd, some)))
-    if not special:
-        return list(lists.values()), None
-    merged: list[Item] = []
+
+async def _resolved(parts: Parts, form: ListForm, resolve: Resolve, special: set[bytes]) -> AsyncIterator[list[Item]]:
     aside: dict[bytes, list[tuple[Member, Item]]] = {}
-    for member, items in lists.items():
-        async for some in in_turns(items):
-            for item in some:
-                if (item_id := form.id_of(item)) in special:
-                    aside.setdefault(item_id, []).append((member, item))
-                else:
-                    merged.append(item)
-    async for groups in in_turns(aside.values()):
-        merged += (item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved)
-    return list(lists.values()), merged
+    async for member, some in _batches(parts, form):
+        plain = []
+        for item in some:
+            if (item_id := form.id_of(item)) in special:
+                aside.setdefault(item_id, []).append((member, item))
+            else:
+                plain.append(item)
+        yield plain
+    async for groups in in_turns(aside.values(), 50):
+        yield [item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved]
 
 
 async def nodes(form: NodeForm, parts: Parts) -> bytes:
@@ -104,14 +141,13 @@ async def nodes(form: NodeForm, parts: Parts) -> bytes:
     async def newest(group: list[tuple[Member, Item]]) -> list[Item]:
         return [max((item for _, item in group), key=form.recency)]
 
-    lists, merged = await _merged(parts, form, newest)
-    return await (form.joined(chain(*lists), parts) if merged is None else form.joined(merged))
+    return await joined(form.enclosed((await each_once(parts, form, newest)).runs))
 
 
-async def applications(
-    federation: Federation, call: Call, members: list[Member] | None, form: ApplicationForm
-) -> bytes:
-    """Each application once, and no more than the limit in all."""
+def resolver(
+    form: ApplicationForm, is_left_out: Callable[[str, list[Master[Item]]], Awaitable[bool]] | None = None
+) -> Resolve:
+    """For the reports that share an id: one for each application among them."""
 
     async def resolve(group: list[tuple[Member, Item]]) -> list[Item]:
         described = [form.described(item) for _, item in group]
@@ -119,41 +155,45 @@ async def applications(
         return [
             form.folded([each.report for each in masters]) if len(masters) > 1 else masters[0].report
             for masters in by_application(found)
-            if not await are_all_secondary(federation, described[0][0], masters)
+            if not (is_left_out and await is_left_out(described[0][0], masters))
         ]
 
-    async def merge(parts: Parts, is_limited: bool) -> bytes:
-        lists, merged = await _merged(parts, form, resolve, form.may_hold_unmanaged)
-        count = sum(map(len, lists)) if merged is None else len(merged)
-        limit = count if form.limit is None else max(form.limit, 0)
-        if is_limited and count < limit <= max(map(len, lists)):
+    return resolve
+
+
+async def applications(
+    federation: Federation, call: Call, members: list[Member] | None, form: ApplicationForm
+) -> bytes:
+    """Each application once, and no more than the limit in all."""
+    resolve = resolver(form, partial(are_all_secondary, federation))
+    asked_for = limit = sys.maxsize if form.limit is None else max(form.limit, 0)
+
+    async def merge(parts: Parts) -> bytes:
+        merged = await each_once(parts, form, resolve, form.may_hold_unmanaged, limit)
+        if merged.length < limit and merged.longest_part >= asked_for:
             raise _CutTooShort
-        items = islice(chain(*lists) if merged is None else merged, min(limit, count))
-        return await form.joined(items, parts if merged is None and count <= limit else None)
+        return await joined(form.enclosed(merged.runs))
 
     async def stand_in(federation: Federation, call: Call, member: Member) -> bytes:
-        reports = await reports_from_summaries(federation, call, member, form.filters())
-        return await form.joined([item async for some in in_turns(reports) for item in form.written(some)])
+        return await joined(form.enclosed(await runs_from_summaries(federation, call, member, form)))
 
-    try:
-        return await gather(federation, call, members, partial(merge, is_limited=True), stand_in)
-    except _CutTooShort:
-        return await gather(federation, call, members, partial(merge, is_limited=False), stand_in, form.without_limit())
+    request = None
+    while True:
+        try:
+            return await gather(federation, call, members, merge, stand_in, request)
+        except _CutTooShort:
+            # Not without a limit, since the whole list may be too large.
+            request = form.with_limit(asked_for := 4 * asked_for + 100)
 
 
-async def reports_from_summaries(
-    federation: Federation, call: Call, member: Member, request: pb.GetApplicationsRequestProto
-) -> list[pb.ApplicationReportProto]:
-    homes = await federation.store.list_homes(member.id, closed=False)
-    if not request.application_states or not states.FINAL.isdisjoint(request.application_states):
-        homes += await federation.store.list_homes(member.id, closed=True, limit=_FINISHED_PER_MEMBER)
-    passes = summaries.list_filter(request, call.caller.short_name)
+async def runs_from_summaries(federation: Federation, call: Call, member: Member, form: ApplicationForm) -> list[bytes]:
+    is_wanted = form.list_filter(call.caller.short_name)
+    may_see = cache(partial(federation.access.may_see_summary, call.caller))
     note = f"Sub-cluster {member.id} is not answering. This is the router's summary, and may be out of date."
-    # The two reads are not one, so an application that has just ended may be in both.
-    return [
-        summaries.as_report(home.id, home.summary, note)
-        async for some in in_turns({home.id: home for home in homes}.values())
-        for home in some
-        if home.phase not in (Phase.ABSENT, Phase.LOST) and not ids.is_reservation(home.id)
-        if passes(home.summary) and federation.access.may_see_summary(call.caller, home.summary.user)
-    ]
+    recorded = await recorded_for(member, federation.store)
+    items = await recorded.listed(
+        lambda summary: may_see(summary.user) and is_wanted(summary),
+        form.encoding,
+        lambda home_id, summary: form.written(summaries.as_report(home_id, summary, note)),
+    )
+    return [form.run_of(some) async for some in in_turns(items)]

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.homes import summaries
-from router.core.homes.masters import Master, by_application
 from router.core.members.facts import is_fair, short_queue_name, walk_queues
 from router.core.members.member import Member
-from router.core.merges.list_encoding import fold_reports
-from router.core.merges.lists import reports_from_summaries
-from router.core.merges.maps import add_fields, keep_only
+from router.core.merges import lists
+from router.core.merges.list_encoding import QueueApplications
+from router.core.merges.maps import add_fields
+from router.core.merges.pace import Pace
 from router.core.merges.parts import Parts
-from yarnproto import ids, pb, resources, states
+from yarnproto import pb, resources, states
 
 _INT32, _INT64 = 2**31 - 1, 2**63 - 1
 # Limits that add up, and the value that stands for "no limit" in each.
@@ -29,6 +29,8 @@ _ADDED_RESOURCES = (
     "configuredMinCapacity",
     "configuredMaxCapacity",
 )
+# Merging one member's queue takes as long as reading this many bytes of a list.
+_WEIGHT_OF_A_QUEUE = 5000
 _BEST_STATE_FIRST = (pb.Q_RUNNING, pb.Q_DRAINING, pb.Q_STOPPED)
 
 
@@ -40,9 +42,19 @@ class _Base(NamedTuple):
     parent_maximum: float
 
 
+def _without_applications(answer: bytes) -> pb.GetQueueInfoResponseProto:
+    response = pb.EncodedQueue.FromString(answer)
+    if response.HasField("queue"):
+        response.queue.ClearField("applications")
+    return pb.GetQueueInfoResponseProto.FromString(response.SerializeToString())
+
+
 async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes:
-    responses = {member: pb.GetQueueInfoResponseProto.FromString(answer) for member, answer in parts.answers.items()}
-    queues = {member: response.queueInfo for member, response in responses.items() if response.HasField("queueInfo")}
+    queues, pace = {}, Pace()
+    for member, answer in parts.answers.items():
+        await pace.after(len(answer))
+        if (response := _without_applications(answer)).HasField("queueInfo"):
+            queues[member] = response.queueInfo
     if not queues:
         return b""
     member, first = next(iter(queues.items()))
@@ -51,11 +63,19 @@ async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes:
         or member.facts.paths_by_name.get(summaries.text(parts.call.message.queueName))
         or first.queueName
     )
-    _merge_into_first(queues, path, list(parts.answers))
-    return responses[member].SerializePartialToString()
+    await _merge_into_first(queues, path, list(parts.answers), pace)
+    form = QueueApplications(pb.GetApplicationsRequestProto())
+    runs = (
+        (await lists.each_once(parts, form, lists.resolver(form))).runs
+        if parts.call.message.includeApplications
+        else []
+    )
+    return await lists.joined(form.enclosed([first.SerializePartialToString(), *runs]))
 
 
-def _merge_into_first(queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member]) -> None:
+async def _merge_into_first(
+    queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member], pace: Pace
+) -> None:
     """`members` includes those without this queue: their size counts towards what it is a fraction of."""
     first, *others = everyone = list(queues.values())
     parent = "" if is_fair(first) else path.rpartition(".")[0]
@@ -73,8 +93,8 @@ def _merge_into_first(queues: dict[Member, pb.QueueInfoProto], path: str, member
     if statistics := [other.queueStatistics for other in others if other.HasField("queueStatistics")]:
         add_fields(first.queueStatistics, statistics)
     _merge_partitions(queues, parent, members)
-    _merge_applications(queues)
-    _merge_children(queues, path, members)
+    await pace.after(len(members) * _WEIGHT_OF_A_QUEUE)
+    await _merge_children(queues, path, members, pace)
 
 
 def _base(member: Member, parent: str, has_queue: bool, partition: str = "") -> _Base:
@@ -137,29 +157,17 @@ def _merge_partitions(queues: dict[Member, pb.QueueInfoProto], parent: str, memb
             first.queueConfigurationsMap.add(partitionName=partition, queueConfigurations=merged)
 
 
-def _merge_applications(queues: dict[Member, pb.QueueInfoProto]) -> None:
-    by_id: dict[str, list[tuple[Member, pb.ApplicationReportProto]]] = {}
-    for member, queue in queues.items():
-        for report in queue.applications:
-            by_id.setdefault(ids.application_text(report.applicationId), []).append((member, report))
-    merged = []
-    for group in by_id.values():
-        if len(group) == 1:
-            merged.append(group[0][1])
-        else:
-            found = by_application(Master(member, summaries.of_report(report), report) for member, report in group)
-            merged += (fold_reports([each.report for each in masters]) for masters in found)
-    keep_only(next(iter(queues.values())).applications, merged)
-
-
-def _merge_children(queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member]) -> None:
+async def _merge_children(
+    queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member], pace: Pace
+) -> None:
     children: dict[str, dict[Member, pb.QueueInfoProto]] = {}
     for member, queue in queues.items():
+        await pace.after(len(queue.childQueues) * _WEIGHT_OF_A_QUEUE // 10)
         for child in queue.childQueues:
             children.setdefault(short_queue_name(child), {})[member] = child
     first_member, first = next(iter(queues.items()))
     for name, same_child in children.items():
-        _merge_into_first(same_child, f"{path}.{name}", members)
+        await _merge_into_first(same_child, f"{path}.{name}", members, pace)
         if first_member not in same_child:
             first.childQueues.append(next(iter(same_child.values())))
 
@@ -173,13 +181,13 @@ async def last_known_queue(
     path = member.facts.paths_by_name.get(summaries.text(request.queueName))
     if path is None:
         return b""
-    response = pb.GetQueueInfoResponseProto(queueInfo=member.facts.queues[path])
-    queue = response.queueInfo
+    queue = pb.GetQueueInfoResponseProto(queueInfo=member.facts.queues[path]).queueInfo
+    form, runs = QueueApplications(pb.GetApplicationsRequestProto()), []
     if request.includeApplications:
         below = [each for each in member.facts.queues if each == path or each.startswith(f"{path}.")]
         names = [*below, *(each.rpartition(".")[2] for each in below)]  # older RMs report short names
         wanted = pb.GetApplicationsRequestProto(queues=names, application_states=states.UNFINISHED)
-        queue.applications.extend(await reports_from_summaries(federation, call, member, wanted))
+        runs = await lists.runs_from_summaries(federation, call, member, QueueApplications(wanted))
     if not request.includeChildQueues:
         queue.ClearField("childQueues")
     elif not request.recursive:
@@ -188,4 +196,4 @@ async def last_known_queue(
     for _, each in walk_queues(queue):
         # Nothing can be had there now.
         each.queueStatistics.availableMemoryMB = each.queueStatistics.availableVCores = 0
-    return response.SerializePartialToString()
+    return await lists.joined(form.enclosed([queue.SerializePartialToString(), *runs]))

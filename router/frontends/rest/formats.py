@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, cast
 from xml.parsers.expat import ExpatError
 
@@ -10,6 +10,7 @@ import msgspec
 import xmltodict
 
 from router.core.calls import Call
+from router.core.merges.lists import PIECE_BYTES
 from router.core.web_answers import web_answer
 from yarnproto.nesting import TOO_DEEP, refuse_deep_nesting
 from yarnproto.pb.web_pb2 import WebRequest
@@ -37,6 +38,7 @@ def content(tree: Tree, field: str) -> Tree:
 
 class Format(Protocol):
     content_type: str
+    separator: bytes
 
     def __hash__(self) -> int: ...
 
@@ -46,8 +48,8 @@ class Format(Protocol):
     def dump(self, tree: Tree, xml_root: str = "") -> bytes:
         """`xml_root` is for the answers that have a root in XML alone."""
 
-    def items(self, body: Buffer, outer: str, inner: str) -> Sequence[Buffer]:
-        """A list's items, not decoded."""
+    def items(self, body: Buffer, outer: str, inner: str) -> Iterable[Buffer]:
+        """A list's items, not decoded. A long one is taken apart as they are needed."""
 
     def item_id(self, item: Buffer) -> bytes: ...
 
@@ -55,7 +57,17 @@ class Format(Protocol):
 
     def dump_item(self, tree: Tree, inner: str) -> bytes: ...
 
-    def joined(self, items: Sequence[Buffer], outer: str, inner: str) -> bytes: ...
+    def enclosed(self, items: Sequence[bytes], outer: str, inner: str) -> list[bytes]:
+        """The pieces of a list. Each item may be several, with the separator between them."""
+
+
+def _cut(body: Buffer, boundary: re.Pattern[bytes]) -> Iterator[Buffer]:
+    """Each piece but the first begins with the boundary."""
+    start = 0
+    while found := boundary.search(body, start + PIECE_BYTES):
+        yield body[start : found.start()]
+        start = found.start()
+    yield body[start:]
 
 
 def _with_repeats(pairs: list[tuple[str, Any]]) -> Tree:
@@ -71,6 +83,9 @@ def _with_repeats(pairs: list[tuple[str, Any]]) -> Tree:
 
 class _Json:
     content_type = "application/json"
+    separator = b","
+    # Quotes in text are escaped, and nothing within an application begins like this.
+    _next_application = re.compile(rb',\{"id":"application_')
     _lists = msgspec.json.Decoder(dict[str, dict[str, list[msgspec.Raw]] | None])
     _id = re.compile(rb'"id" ?: ?"([^"]*)')
 
@@ -87,7 +102,15 @@ class _Json:
     def dump(self, tree: Tree, xml_root: str = "") -> bytes:
         return json.dumps(tree, separators=(",", ":")).encode()
 
-    def items(self, body: Buffer, outer: str, inner: str) -> Sequence[Buffer]:
+    def items(self, body: Buffer, outer: str, inner: str) -> Iterable[Buffer]:
+        opening, _, closing = self.enclosed([b""], outer, inner)
+        end = 0
+        for piece in _cut(body, self._next_application):
+            begun = (opening, piece[len(self.separator) :]) if end else (piece,)
+            end += len(piece)
+            yield from self._items_in(b"".join((*begun, closing if end < len(body) else b"")), outer, inner)
+
+    def _items_in(self, body: bytes, outer: str, inner: str) -> Sequence[Buffer]:
         try:
             lists = self._lists.decode(body)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -103,14 +126,16 @@ class _Json:
     def dump_item(self, tree: Tree, inner: str) -> bytes:
         return self.dump(tree)
 
-    def joined(self, items: Sequence[Buffer], outer: str, inner: str) -> bytes:
+    def enclosed(self, items: Sequence[bytes], outer: str, inner: str) -> list[bytes]:
         if not items:
-            return self.dump({outer: {}})
-        return b'{"%b":{"%b":[%b]}}' % (outer.encode(), inner.encode(), b",".join(items))
+            return [self.dump({outer: {}})]
+        separated = [piece for item in items for piece in (self.separator, item)]
+        return [b'{"%b":{"%b":[' % (outer.encode(), inner.encode()), *separated[1:], b"]}}"]
 
 
 class _Xml:
     content_type = "application/xml"
+    separator = b""
     _id = re.compile(rb"<id>([^<]*)")
 
     def load(self, body: Buffer) -> Tree:
@@ -128,10 +153,11 @@ class _Xml:
     def _written(self, tree: Tree) -> bytes:
         return _NOT_XML.sub("\ufffd", xmltodict.unparse(tree, full_document=False)).encode()
 
-    def items(self, body: Buffer, outer: str, inner: str) -> Sequence[Buffer]:
+    def items(self, body: Buffer, outer: str, inner: str) -> Iterable[Buffer]:
         # An item holds no element of its own name, and "<" in text is escaped.
         start, end = b"<%b>" % inner.encode(), b"</%b>" % inner.encode()
-        return [start + piece[: piece.rindex(end) + len(end)] for piece in bytes(body).split(start)[1:]]
+        for piece in _cut(body, re.compile(start)):
+            yield from [start + item[: item.rindex(end) + len(end)] for item in bytes(piece).split(start)[1:]]
 
     def item_id(self, item: Buffer) -> bytes:
         return found[1] if (found := self._id.search(item)) else b""
@@ -142,8 +168,8 @@ class _Xml:
     def dump_item(self, tree: Tree, inner: str) -> bytes:
         return self._written({inner: tree})
 
-    def joined(self, items: Sequence[Buffer], outer: str, inner: str) -> bytes:
-        return b"%b<%b>%b</%b>" % (_XML_DECLARATION, outer.encode(), b"".join(items), outer.encode())
+    def enclosed(self, items: Sequence[bytes], outer: str, inner: str) -> list[bytes]:
+        return [b"%b<%b>" % (_XML_DECLARATION, outer.encode()), *items, b"</%b>" % outer.encode()]
 
 
 JSON: Format = _Json()

@@ -1,7 +1,6 @@
 """The few things that the router writes or reads itself, between the RM's REST shapes and its RPC messages."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -67,11 +66,6 @@ def list_request(request: WebRequest) -> pb.GetApplicationsRequestProto:
     if final_status := parameter(request, "finalStatus"):
         pb.FinalApplicationStatusProto.Value(f"APP_{final_status}")  # Only to refuse one that does not exist.
     return filters
-
-
-def application_infos(reports: Iterable[pb.ApplicationReportProto], request: WebRequest) -> list[Tree]:
-    wanted = parameter(request, "finalStatus")
-    return [info for info in map(application_info, reports) if wanted in ("", info["finalStatus"])]
 
 
 def application_info(report: pb.ApplicationReportProto) -> Tree:

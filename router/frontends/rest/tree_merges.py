@@ -2,10 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from router.core.calls import Call, Unavailable
 from router.core.federation import Federation
+from router.core.homes import summaries
 from router.core.members.member import Member
 from router.core.merges import lists
 from router.core.merges.lists import Item
@@ -45,15 +46,20 @@ async def added_up(parts: Parts[WebRequest]) -> bytes:
 
 
 class _TreeList:
+    is_answer_a_run = False
+
     def __init__(self, request: WebRequest, inner: str) -> None:
         self._request, self._form, self._inner = request, format_for(request.wants_xml), inner
         self.id_of = self._form.item_id
 
-    def items(self, answer: bytes) -> Sequence[Item]:
+    def items(self, answer: bytes) -> Iterable[Item]:
         return self._form.items(status_and_body(answer)[1], f"{self._inner}s", self._inner)
 
-    async def joined(self, items: Iterable[Item], whole: Parts | None = None) -> bytes:
-        return web_answer(self._form.joined(list(items), f"{self._inner}s", self._inner))
+    def run_of(self, items: Sequence[Item]) -> bytes:
+        return self._form.separator.join(items)
+
+    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+        return [web_answer(b""), *self._form.enclosed(runs, f"{self._inner}s", self._inner)]
 
 
 class TreeNodes(_TreeList):
@@ -70,13 +76,19 @@ class TreeApplications(_TreeList):
     def __init__(self, request: WebRequest) -> None:
         super().__init__(request, "app")
         self.limit = int(totals.number(shapes.parameter(request, "limit")) or 0) or None
+        self.encoding = self._form.content_type
 
-    def without_limit(self) -> bytes:
+    def with_limit(self, limit: int) -> bytes:
         keep_only(self._request.query, [each for each in self._request.query if each.name != "limit"])
+        self._request.query.add(name="limit", value=str(limit))
         return self._request.SerializeToString()
 
-    def filters(self) -> pb.GetApplicationsRequestProto:
-        return shapes.list_request(self._request)
+    def list_filter(self, user: str) -> Callable[[Summary], bool]:
+        passes = summaries.list_filter(shapes.list_request(self._request), user)
+        if not (name := shapes.parameter(self._request, "finalStatus")):
+            return passes
+        final_status = pb.FinalApplicationStatusProto.Value(f"APP_{name}")
+        return lambda summary: summary.final_status == final_status and passes(summary)
 
     def may_hold_unmanaged(self, text: Item) -> bool:
         return _UNMANAGED.search(text) is not None
@@ -96,8 +108,8 @@ class TreeApplications(_TreeList):
                     primary[field] = mine + more
         return self._form.dump_item(primary, "app")
 
-    def written(self, reports: Iterable[pb.ApplicationReportProto]) -> Iterable[Item]:
-        return (self._form.dump_item(info, "app") for info in shapes.application_infos(reports, self._request))
+    def written(self, report: pb.ApplicationReportProto) -> bytes:
+        return self._form.dump_item(shapes.application_info(report), "app")
 
 
 async def last_known_labels(federation: Federation, call: Call[WebRequest], member: Member) -> bytes:
