@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from enum import Enum
 from time import perf_counter
@@ -13,6 +14,8 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from typing_extensions import TypeVar
 
+from router.core.budget import Room
+from router.core.pieces import Pieces
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 from yarnproto.services import REPEATABLE
@@ -37,6 +40,8 @@ class Caller(NamedTuple):
     # A drill's own application.
     is_canary: bool = False
     groups: frozenset[str] = frozenset()
+    # Where the RMs' answers are counted, if they may be large.
+    room: Room | None = None
 
     @property
     def short_name(self) -> str:
@@ -60,6 +65,10 @@ class OwnTrouble(NotSent):
     """The router stalled or ran out of something, such as sockets. It says nothing about the RM."""
 
 
+class NoRoom(Unavailable):
+    """The answer was dropped as it came. Its room has seen that, and has the question asked again."""
+
+
 class NoReply(Unavailable):
     """The RM may or may not have carried out the call."""
 
@@ -79,11 +88,20 @@ class ToldToWait(NoReply):
 # An encoded response or the exception for the caller, and the same as an RM's client may give it.
 Answer = bytes | HadoopError
 Outcome = bytes | HadoopError | Unavailable
+# What a front end is given. Any answer that a room counts comes in pieces.
+Reply = Answer | Pieces
 
 
 def outcome_of(address: str, error: HadoopError) -> Outcome:
     """What an exception from the member at this address means for the call."""
     return ToldToWait(address, error) if error.is_try_later else error
+
+
+def counted(caller: Caller, outcome: Outcome) -> Outcome:
+    """What is left of an outcome in the caller's room."""
+    if caller.room is not None and isinstance(outcome, bytes) and not caller.room.take(len(outcome)):
+        return NoRoom()
+    return outcome
 
 
 class Route(Enum):
@@ -102,7 +120,7 @@ class Method:
 
     route: Route
     # Takes the core's parts and the call.
-    handler: Callable[[Any, "Call[Any]"], Awaitable[bytes]]
+    handler: Callable[[Any, "Call[Any]"], Awaitable[bytes | Pieces]]
     # Such a call needs a named caller, and is audited.
     changes_state: bool
     for_administrators: bool
@@ -114,12 +132,18 @@ class Method:
     key: Callable[[Any], str] | None = None
     # It goes to the RM's web port.
     over_http: bool = False
+    # If its answer may be large: the memory that each byte of the RMs' answers takes. Such a call waits its turn.
+    growth: float = 0
     # It kills its application, or deletes its reservation.
     ends_it: bool = False
     # Reads the application's state from an answer that is no RPC report.
     state_in: Callable[[bytes], int] | None = None
     # Answers from the report of an ended application, when only its record is left.
     recall: "Callable[[Call[Any], pb.ApplicationReportProto], bytes] | None" = None
+
+    def large(self, growth: float) -> "Method":
+        """For an answer that grows with the number of applications, containers, nodes or queues."""
+        return replace(self, growth=growth)
 
 
 def method_table(service: ServiceDescriptor, rows: Mapping[str, Method]) -> dict[str, Method]:
@@ -150,6 +174,7 @@ class Call(Generic[Request]):
     missing: tuple[str, ...] = ()  # members whose part of the answer is absent or old
     obstacle = "no answer came in time"  # what a "try later" will say
     in_doubt = False  # It may have taken effect, and is not safe to repeat.
+    reply_copies = 1  # how many of a large answer its front end holds
     weight = 0  # against the limits on calls in flight
     task: "asyncio.Task[Any] | None" = None
 
@@ -158,7 +183,7 @@ class Call(Generic[Request]):
         method: Method,
         caller: Caller,
         request: bytes,
-        reply: Callable[["Call", Answer], None],
+        reply: Callable[["Call", Reply], None],
         deadline: float = float("inf"),
     ) -> None:
         self.method = method
@@ -178,6 +203,10 @@ class Call(Generic[Request]):
             self.message = cast(Request, self.method.request_type.FromString(self.request))
             key = self.method.key(self.message) if self.method.key else ""
         self.key = key
+
+    def move_into(self, room: Room, deadline: float) -> None:
+        """Its work begins, or begins again."""
+        self.caller, self.deadline, self.obstacle = self.caller._replace(room=room), deadline, Call.obstacle
 
     def run_in(self, task: "asyncio.Task[Any] | None") -> None:
         self.task = task
@@ -214,20 +243,46 @@ class Service(Protocol):
     def handle(self, call: Call) -> None: ...
 
 
-async def perform(
-    service: Service, method: Method, caller: Caller, request: bytes, deadline: float = float("inf")
-) -> tuple[Call, Answer]:
+async def perform_in_pieces(
+    service: Service,
+    method: Method,
+    caller: Caller,
+    request: bytes,
+    deadline: float = float("inf"),
+    reply_copies: int = 1,
+) -> tuple[Call, Reply]:
     """For callers that are coroutines. Cancelling one abandons its call."""
-    answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+    answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 
-    def reply(_: Call, answer: Answer) -> None:
-        if not answered.done():
+    def reply(_: Call, answer: Reply) -> None:
+        if answered.done():
+            discard(answer)
+        else:
             answered.set_result(answer)
 
     call: Call = Call(method, caller, request, reply, deadline)
+    call.reply_copies = reply_copies
     service.handle(call)
     try:
         return call, await answered
     except asyncio.CancelledError:
         call.abandon()
+        if answered.done() and not answered.cancelled():
+            discard(answered.result())
         raise
+
+
+async def perform(
+    service: Service, method: Method, caller: Caller, request: bytes, deadline: float = float("inf")
+) -> tuple[Call, Answer]:
+    """For callers that use the answer at once. It is no longer counted."""
+    call, answer = await perform_in_pieces(service, method, caller, request, deadline, reply_copies=2)
+    if isinstance(answer, Pieces):
+        with closing(answer):
+            return call, await answer.joined()
+    return call, answer
+
+
+def discard(reply: Reply) -> None:
+    if isinstance(reply, Pieces):
+        reply.close()

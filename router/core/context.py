@@ -8,6 +8,7 @@ from router.core.homes.forward import Forwarder
 from router.core.homes.ledger import Ledger
 from router.core.homes.new_ids import IdIssuer
 from router.core.homes.submit import Submitter
+from router.core.pieces import Pieces
 from router.core.tokens import Tokens
 from yarnproto import errors
 from yarnproto.errors import HadoopError
@@ -23,7 +24,7 @@ class Core:
         self.submitter = Submitter(federation, self.homes, self.forwarder, self.tokens.note_submitted)
 
 
-Handler = Callable[[Core, Call[Request]], Awaitable[bytes]]
+Handler = Callable[[Core, Call[Request]], Awaitable[bytes | Pieces]]
 
 
 def forward(core: Core, call: Call) -> Awaitable[bytes]:
@@ -33,7 +34,7 @@ def forward(core: Core, call: Call) -> Awaitable[bytes]:
 def checked(handler: Handler[Request]) -> Handler[Request]:
     """For a handler whose checks of names, ids and addresses raise ValueError."""
 
-    async def handle(core: Core, call: Call[Request]) -> bytes:
+    async def handle(core: Core, call: Call[Request]) -> bytes | Pieces:
         try:
             return await handler(core, call)
         except ValueError as error:

@@ -3,14 +3,15 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from time import perf_counter
 
 import structlog
 from google.protobuf.message import DecodeError
 
-from router.core.calls import ANONYMOUS, Answer, Call, Outcome, Route, Unavailable
+from router.core.budget import SMALL_BYTES, TURN_SECONDS, Outgrown, Room
+from router.core.calls import ANONYMOUS, Answer, Call, Outcome, Reply, Route, Unavailable, discard
 from router.core.context import Core
 from router.core.counters import observe
 from router.core.federation import Federation
@@ -18,6 +19,7 @@ from router.core.homes.ledger import REPORT, Hint
 from router.core.limits import SUBMITS_PER_TOKEN, WEIGHT_SHIFT, SubmitRates, over_limit
 from router.core.members.endpoints import Endpoint
 from router.core.methods import METHODS
+from router.core.pieces import Pieces
 from router.core.retry import STORE_IS_DOWN
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors, ids, pb
@@ -29,6 +31,7 @@ _NOT_AN_ADMINISTRATOR = (
     "This needs the federation's admin token, or a user whom the settings name among its `administrators`."
 )
 
+_NO_ROOM = "other large answers have taken the router's memory (its limits.buffered_bytes)"
 
 ABANDONED = HadoopError(errors.STANDBY, "The caller has gone.")
 _KINDS = {
@@ -42,6 +45,7 @@ _KINDS = {
 _HOME = Route.HOME  # Looking up an enum's member is slow.
 _POLL = METHODS[REPORT]
 _POLL_BYTES = 32
+_Route = Callable[[], Awaitable[bytes | Pieces]]
 
 
 def _polled_id(request: bytes) -> str | None:
@@ -57,11 +61,13 @@ class Dispatcher:
         self._hints = self.core.homes.hints
         self._note_answer = self.core.homes.note_answer
         self._hold_seconds = federation.options.hold_seconds
+        self._wait_and_hold_seconds = TURN_SECONDS + self._hold_seconds
         self._now = federation.now
         # The same few bytes come every second for as long as an application runs.
         self._polled_id = lru_cache(federation.options.cached_homes)(_polled_id)
         self._call_times = federation.counters.calls
         self._limits = federation.options.limits
+        self._budget = federation.budget
         self._submit_rates = SubmitRates(self._limits.submits_per_second, federation.now)
         self._in_flight = 0
         self._in_flight_by_user: dict[str, int] = {}
@@ -75,6 +81,9 @@ class Dispatcher:
             self._finish(call, error)
             return
         method = call.method
+        if method.growth:
+            self._start(call, partial(self._in_room, call))
+            return
         hint = self._hints.get(call.key) if method.route is _HOME else None
         if (
             hint is None
@@ -117,11 +126,15 @@ class Dispatcher:
             raise over_limit("you have too many calls in flight", "calls_per_user")
         if self._in_flight >= self._limits.calls and not method.for_administrators:
             raise over_limit("too many calls are in flight", "calls")
+        if weight > 1 and not self._budget.pin(_request_bytes(weight)):
+            raise over_limit("too many large requests are in flight", "buffered_bytes")
         self._in_flight_by_user[user] = own + weight
         self._in_flight += weight
         key = self._polled_id(call.request) if method is _POLL and size <= _POLL_BYTES else None
         try:
-            call.admit(weight, self._now() + self._hold_seconds, key)
+            call.admit(
+                weight, self._now() + (self._wait_and_hold_seconds if method.growth else self._hold_seconds), key
+            )
         except DecodeError as error:
             raise HadoopError(errors.INVALID_PROTOBUF, str(error)) from None
 
@@ -134,21 +147,25 @@ class Dispatcher:
             )
         self._submit_rates.charge(call.caller.short_name, SUBMITS_PER_TOKEN if call.method.route is Route.LOCAL else 1)
 
-    def _finish(self, call: Call, answer: Answer) -> None:
+    def _finish(self, call: Call, answer: Reply) -> None:
         if weight := call.weight:
             self._in_flight -= weight
             if own := self._in_flight_by_user.pop(user := call.caller.user) - weight:
                 self._in_flight_by_user[user] = own
-        if not call.abandoned:
+            if weight > 1:
+                self._budget.unpin(_request_bytes(weight))
+        if call.abandoned:
+            discard(answer)
+        else:
             call.reply(call, answer)
         method = call.method
         observe(self._call_times[method.name, call.member_id], perf_counter() - call.started)
-        if not isinstance(answer, bytes):
+        if isinstance(answer, HadoopError):
             self.federation.counters.errors[method.name, call.member_id, _kind_of(answer)] += 1
         if method.changes_state:
             self._audit(call, answer)
 
-    def _audit(self, call: Call, answer: Answer) -> None:
+    def _audit(self, call: Call, answer: Reply) -> None:
         """Nothing of the request goes in, and no message: either may hold a token or a master's environment."""
         audit, caller = self.federation.options.audit, call.caller
         if audit is not None and not getattr(getattr(call, "message", None), "dry_run", False):
@@ -161,11 +178,11 @@ class Dispatcher:
                     "action": call.method.name,
                     "target": call.audit_target or call.key,
                     "sub_cluster": call.member_id,
-                    "result": "ok" if isinstance(answer, bytes) else _kind_of(answer),
+                    "result": _kind_of(answer) if isinstance(answer, HadoopError) else "ok",
                 }
             )
 
-    def _start(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> None:
+    def _start(self, call: Call, route: _Route) -> None:
         if call.abandoned:
             self._finish(call, ABANDONED)
         else:
@@ -173,12 +190,37 @@ class Dispatcher:
             call.run_in(task := asyncio.create_task(self._run(call, route)))
             task.add_done_callback(partial(self._ended, call))
 
-    def _ended(self, call: Call, task: "asyncio.Task[Answer]") -> None:
+    def _ended(self, call: Call, task: "asyncio.Task[Reply]") -> None:
         self.waiting.discard(call)
         call.run_in(None)
         self._finish(call, ABANDONED if task.cancelled() else task.result())
 
-    async def _run(self, call: Call, route: Callable[[], Awaitable[bytes]]) -> Answer:
+    async def _in_room(self, call: Call) -> bytes | Pieces:
+        """The hold time begins when the call's turn has come."""
+        method, latest = call.method, call.deadline
+
+        async def work(room: Room) -> bytes | Pieces:
+            call.move_into(room, min(latest, self._now() + self._hold_seconds))
+            try:
+                async with asyncio.timeout_at(call.deadline):
+                    return await method.handler(self.core, call)
+            except Outgrown:
+                call.waits_for(_NO_ROOM)
+                raise
+
+        call.waits_for(_NO_ROOM)
+        growth = max(method.growth, call.reply_copies)
+        result, room = await self._budget.run(call.caller.user, (method.name, call.request), growth, work)
+        answer = Pieces([result]) if isinstance(result, bytes) else result
+        answer.count_in(room)
+        if len(answer) <= SMALL_BYTES:
+            with closing(answer):
+                return await answer.joined()
+        # Pieces keep the RMs' answers that they were cut from.
+        room.shrink_to(max(len(answer) * call.reply_copies, room.held_bytes))
+        return answer
+
+    async def _run(self, call: Call, route: _Route) -> Reply:
         try:
             async with asyncio.timeout_at(call.deadline):
                 return await route()
@@ -195,6 +237,11 @@ class Dispatcher:
         except Exception:
             log.exception("call failed", method=call.method.name)
             return HadoopError(errors.YARN, "The router failed on this call. Its log has the cause.")
+
+
+def _request_bytes(weight: int) -> int:
+    """A request is held as it came, decoded, and as it is sent on."""
+    return 3 * weight << WEIGHT_SHIFT
 
 
 def _kind_of(error: HadoopError) -> str:

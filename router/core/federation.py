@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from policies.model import MemberView
 from policies.parsing import BUILT_IN, Catalog
 from router.core.access import Access
+from router.core.budget import Budget
 from router.core.calls import Caller, Unavailable
 from router.core.counters import Counters
 from router.core.limits import Limits
@@ -71,6 +72,7 @@ class Federation:
         self.store = store
         self.options = options
         self.random = options.random
+        self.budget = Budget(options.limits.buffered_bytes)
         self.router_caller = Caller(options.router_user, is_router=True)
         self.now = asyncio.get_running_loop().time
         self.issued_ids = IssuedIds(0, {})

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from google.protobuf.message import Message
 
+from router.core.budget import AS_DECODED, AS_ENCODED
 from router.core.calls import Call, Method, Request, Route, method_table
 from router.core.context import Core, Handler, forward
 from router.core.homes.ledger import KILL, KILL_COMPLETED, REPORT
@@ -82,7 +83,7 @@ _ROWS = {
         "application_submission_context.application_id",
     ),
     REPORT: replace(_home("application_id", changes=False), recall=_recalled_report),
-    "getApplications": _asks_all(pb.GetApplicationsRequestProto, _applications),
+    "getApplications": _asks_all(pb.GetApplicationsRequestProto, _applications).large(AS_ENCODED),
     KILL: replace(_home("application_id", changes=True), ends_it=True, recall=lambda call, report: KILL_COMPLETED),
     "moveApplicationAcrossQueues": _home("application_id", changes=True),
     "updateApplicationPriority": _home("applicationId", changes=True),
@@ -90,19 +91,21 @@ _ROWS = {
     "getApplicationAttempts": _home("application_id", changes=False),
     "getApplicationAttemptReport": _home(_ATTEMPT, changes=False),
     "failApplicationAttempt": _home(_ATTEMPT, changes=True),
-    "getContainers": _home(_ATTEMPT, changes=False),
+    "getContainers": _home(_ATTEMPT, changes=False).large(AS_ENCODED),
     "getContainerReport": _home(_CONTAINER, changes=False),
     "signalToContainer": _home(_CONTAINER, changes=True),
-    "getQueueInfo": _asks_all(pb.GetQueueInfoRequestProto, _queue_info),
-    "getQueueUserAcls": _merged(per_key("queueUserAcls", "queueName")),
+    "getQueueInfo": _asks_all(pb.GetQueueInfoRequestProto, _queue_info).large(AS_DECODED),
+    "getQueueUserAcls": _merged(per_key("queueUserAcls", "queueName")).large(AS_DECODED),
     "getClusterMetrics": _merged(maps.cluster_metrics),
-    "getClusterNodes": _merged(partial(lists.nodes, ProtobufNodes())),
+    "getClusterNodes": _merged(partial(lists.nodes, ProtobufNodes())).large(AS_ENCODED),
     "getClusterNodeLabels": _merged(per_key("nodeLabels", "name"), maps.last_known("node_labels")),
-    "getNodeToLabels": _merged(per_key("nodeToLabels", "nodeId.host", "nodeId.port")),
-    "getLabelsToNodes": _merged(per_key("labelsToNodes", "nodeLabels")),
+    "getNodeToLabels": _merged(per_key("nodeToLabels", "nodeId.host", "nodeId.port")).large(AS_DECODED),
+    "getLabelsToNodes": _merged(per_key("labelsToNodes", "nodeLabels")).large(AS_DECODED),
     "getClusterNodeAttributes": _merged(per_key("nodeAttributes", *(f"attributeKey.{each}" for each in _ATTRIBUTE))),
-    "getAttributesToNodes": _merged(per_key("attributesToNodes", *(f"nodeAttribute.{each}" for each in _ATTRIBUTE))),
-    "getNodesToAttributes": _merged(per_key("nodesToAttributes", "node")),
+    "getAttributesToNodes": _merged(
+        per_key("attributesToNodes", *(f"nodeAttribute.{each}" for each in _ATTRIBUTE))
+    ).large(AS_DECODED),
+    "getNodesToAttributes": _merged(per_key("nodesToAttributes", "node")).large(AS_DECODED),
     "getResourceTypeInfo": _merged(per_key("resource_type_info", "name"), maps.last_known("resource_types")),
     "getResourceProfiles": _merged(maps.resource_profiles),
     "getResourceProfile": _asks_all(
@@ -116,7 +119,7 @@ _ROWS = {
     ),
     "updateReservation": _home("reservation_id", changes=True),
     "deleteReservation": replace(_home("reservation_id", changes=True), ends_it=True),
-    "listReservations": _asks_all(pb.ReservationListRequestProto, _list_reservations),
+    "listReservations": _asks_all(pb.ReservationListRequestProto, _list_reservations).large(AS_ENCODED),
     "getDelegationToken": _own(
         pb.GetDelegationTokenRequestProto, lambda core, call: core.tokens.issue(call), changes=True
     ),

@@ -4,6 +4,7 @@ from yarnproto import errors
 from yarnproto.errors import HadoopError
 
 REST_PREFIX = "/ws/v1/cluster"
+STATUS_BYTES = 3
 
 
 def web_answer(body: bytes, status: int = 200) -> bytes:
@@ -12,7 +13,7 @@ def web_answer(body: bytes, status: int = 200) -> bytes:
 
 def status_and_body(answer: bytes) -> tuple[int, memoryview]:
     """The core's own empty answer says that a submit was accepted."""
-    return int(answer[:3] or 202), memoryview(answer)[3:]
+    return int(answer[:STATUS_BYTES] or 202), memoryview(answer)[STATUS_BYTES:]
 
 
 class WebRefusal(HadoopError):

@@ -3,23 +3,19 @@
 import asyncio
 from collections import Counter
 
-import structlog
-
+from router.core.backlog import Backlog
 from router.core.limits import Limits, over_limit
-
-log = structlog.get_logger()
 
 _STRANGER_SECONDS = 300
 
 
 class ConnectionLimiter:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, backlog: Backlog) -> None:
+        self._backlog = backlog
         self._limits = limits
         self._unfinished: dict[asyncio.Transport, asyncio.TimerHandle] = {}  # oldest first
         self._users: dict[asyncio.Transport, str] = {}
         self._per_user: Counter[str] = Counter()
-        self._held: dict[asyncio.Transport, int] = {}
-        self._held_bytes = 0
 
     def enter(self, transport: asyncio.Transport) -> None:
         """The oldest stranger makes room, so that idle sockets keep nobody out."""
@@ -52,7 +48,7 @@ class ConnectionLimiter:
             )
 
     def leave(self, transport: asyncio.Transport) -> None:
-        self._held_bytes -= self._held.pop(transport, 0)
+        self._backlog.forget(transport)
         if timer := self._unfinished.pop(transport, None):
             timer.cancel()
         if (user := self._users.pop(transport, None)) is not None:
@@ -61,19 +57,8 @@ class ConnectionLimiter:
                 del self._per_user[user]
 
     def hold(self, transport: asyncio.Transport, byte_count: int) -> None:
-        """Notes what it has of unfinished requests and unread answers. Over the limit, whoever has the most pays."""
-        self._held_bytes += byte_count - self._held.pop(transport, 0)
-        if byte_count:
-            self._held[transport] = byte_count
-        while self._held_bytes > self._limits.buffered_bytes:
-            by_user: Counter[str] = Counter()
-            for each, held in self._held.items():
-                by_user[self._users.get(each, "")] += held
-            ((user, _),) = by_user.most_common(1)
-            log.warning("closing a connection: over limits.buffered_bytes", user=user)
-            self._drop(
-                max((each for each in self._held if self._users.get(each, "") == user), key=self._held.__getitem__)
-            )
+        """Notes what it has of unfinished requests and unread answers. That may close it, or another."""
+        self._backlog.hold(transport, self._users.get(transport, ""), byte_count)
 
     def drop_strangers(self) -> None:
         for transport in list(self._unfinished):

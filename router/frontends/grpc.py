@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -10,9 +11,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from router.core.calls import ANONYMOUS, Caller, Method, Service, perform
+from router.core.calls import ANONYMOUS, Caller, Method, Service, perform_in_pieces
 from router.core.federation import Federation
 from router.core.methods import METHODS
+from router.core.pieces import Pieces
+from router.frontends.grpc_sockets import hang_up_on
 from router.security.bearer import with_admin_token
 from router.security.turned_away import TurnedAway, note_refusal
 from yarnproto import errors, grpc_mapping, pb
@@ -25,6 +28,9 @@ _MAX_OPTION = 2**31 - 1
 
 # "Try later" must arrive before the caller's deadline does, and calls to RMs expire on a 0.25 s tick.
 _DEADLINE_MARGIN_SECONDS = 0.4
+# The library copies an answer, and does not say how much of it has been read. A client is taken to be this fast.
+_COPIES = 2
+_BYTES_PER_SECOND = 10_000_000
 
 
 class GrpcServer:
@@ -89,11 +95,11 @@ class GrpcServer:
                 caller = await self._caller(context)
                 if self._authenticator is not None:
                     request = await self._read(caller, context)
-                call, answer = await perform(self._service, method, caller, request, deadline)
-                if isinstance(answer, bytes):
+                call, answer = await perform_in_pieces(self._service, method, caller, request, deadline, _COPIES)
+                if not isinstance(answer, HadoopError):
                     if call.missing:
                         context.set_trailing_metadata(((grpc_mapping.MISSING, ",".join(call.missing)),))
-                    return answer
+                    return answer if isinstance(answer, bytes) else await _counted_until_sent(answer, context)
             except HadoopError as refusal:
                 note_refusal(self._federation.counters, "grpc", _address(context), refusal)
                 answer = refusal
@@ -135,6 +141,14 @@ class GrpcServer:
             is_encrypted = b"ssl" in context.auth_context().get("transport_security_type", ())
             caller = with_admin_token(self._federation, "grpc", caller, authorization, is_encrypted)
         return caller
+
+
+async def _counted_until_sent(answer: Pieces, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+    context.add_done_callback(lambda _: answer.close())  # type: ignore[arg-type]
+    whole, host, port = await answer.joined(), _address(context), int(context.peer().rpartition(":")[2])
+    cut_off = partial(asyncio.get_running_loop().run_in_executor, None, hang_up_on, host, port)
+    answer.watch_reader(cut_off, len(whole) / _BYTES_PER_SECOND)
+    return whole
 
 
 def _address(context: "grpc.aio.ServicerContext[bytes, bytes]") -> str:

@@ -84,7 +84,7 @@ class HttpServer:
         self._access = federation.access
         self._limits = federation.options.limits
         self._authenticator = authenticator
-        self._limiter = ConnectionLimiter(self._limits)
+        self._limiter = ConnectionLimiter(self._limits, federation.budget.backlog)
         self._listener: asyncio.Server | TlsListener | None = None
         application = web.Application(middlewares=[self._guard])
         application.on_response_prepare.append(self._on_response)
@@ -172,6 +172,7 @@ class HttpServer:
             self._limiter.hold(transport, len(body))
         for start in range(0, len(body), _SMALL_BYTES):
             yield bytes(body[start : start + _SMALL_BYTES])
+            await asyncio.sleep(0)
         self._limiter.hold(transport, 0)
 
     async def _read_body(self, request: web.Request, transport: asyncio.Transport) -> bytes:

@@ -9,9 +9,13 @@ from typing import cast
 
 import structlog
 
-from router.core.calls import Answer, Call, Caller, Method, Service
+from router.core.backlog import Backlog
+from router.core.budget import SMALL_BYTES
+from router.core.calls import Call, Caller, Method, Reply, Service, discard
 from router.core.limits import Limits
+from router.core.pieces import Pieces
 from router.frontends.connection_limits import ConnectionLimiter
+from router.frontends.long_replies import LongReplies
 from yarnproto import errors
 from yarnproto.errors import Detail, HadoopError
 from yarnproto.rpc import framing, server_codec
@@ -21,7 +25,6 @@ log = structlog.get_logger()
 
 # Beyond this a connection is not read until some of its calls have ended.
 _MAX_CALLS_PER_CONNECTION = 1024
-_WORTH_NOT_COPYING = 16384
 
 
 _STOPPING = HadoopError(errors.STANDBY, "Try again later: this router is stopping.")
@@ -34,12 +37,13 @@ class RpcServer:
         protocols: Mapping[str, Mapping[str, Method]],
         *,
         limits: Limits | None = None,
+        backlog: Backlog | None = None,
         accept: "Callable[[RpcServer], asyncio.Protocol] | None" = None,
         is_for_administrators: bool = False,
     ) -> None:
         self.service = service
         self.limits = limits or Limits()
-        self.limiter = ConnectionLimiter(self.limits)
+        self.limiter = ConnectionLimiter(self.limits, backlog or Backlog(lambda: self.limits.buffered_bytes))
         self.is_for_administrators = is_for_administrators
         self._accept = accept  # takes each new connection, if callers must first prove who they are
         self.methods = {
@@ -111,12 +115,15 @@ class CallerConnection(asyncio.Protocol):
         self._proven = proven
         self._caller: Caller | None = None
         self._calls: dict[Call, tuple[bytes, Envelope]] = {}
-        self._reader_is_slow = False
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._long_replies: LongReplies | None = None
         self._paused = False
         self._holds_bytes = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._write: Callable[[bytes], None] = self.transport.write
         proven_user = self._proven.user if self._proven else ""
         self._codec = ServerCodec(self.transport.write, self._server.limits.frame_bytes, proven_user)
         self._server.connections.add(self)
@@ -129,6 +136,10 @@ class CallerConnection(asyncio.Protocol):
         for call in self._calls:
             call.abandon()
         self._calls.clear()
+        # Its parts refer to each other, and must not keep their bytes until the next collection.
+        self._codec.partial_frame.clear()
+        if self._long_replies is not None:
+            self._long_replies.close()
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -141,7 +152,7 @@ class CallerConnection(asyncio.Protocol):
             method = self._server.methods.get(envelope.method)
             if method is None or self._server.is_stopping:
                 refusal = _STOPPING if method else self._server.unknown_method(envelope.method)
-                self.transport.write(server_codec.failure(call_id, envelope, refusal))
+                self._write(server_codec.failure(call_id, envelope, refusal))
                 continue
             context = envelope.caller_context
             call: Call = Call(method, caller._replace(context=context) if context else caller, request, self._reply)
@@ -169,40 +180,57 @@ class CallerConnection(asyncio.Protocol):
 
     def _count_bytes(self) -> None:
         unread = len(self._codec.partial_frame) + len(getattr(self.transport, "partial_frame", b""))
-        held = unread + (self.transport.get_write_buffer_size() if self._reader_is_slow else 0)
+        if self._long_replies is not None:
+            held = unread + self._long_replies.backlog_bytes
+        else:
+            held = unread + (0 if self._writable.is_set() else self.transport.get_write_buffer_size())
         self._holds_bytes = held > 0
         self._server.limiter.hold(self.transport, held)
 
-    def _reply(self, call: Call, answer: Answer) -> None:
+    def _reply(self, call: Call, answer: Reply) -> None:
         sent_as = self._calls.pop(call, None)
         if sent_as is None or self.transport.is_closing():
+            discard(answer)
             return
         call_id, envelope = sent_as
-        if not isinstance(answer, bytes):
-            self.transport.write(server_codec.failure(call_id, envelope, answer))
-        elif len(answer) < _WORTH_NOT_COPYING:
-            self.transport.write(server_codec.success(call_id, envelope, answer) + answer)
+        if isinstance(answer, bytes) and len(answer) <= SMALL_BYTES:
+            self._write(server_codec.success(call_id, envelope, answer) + answer)
+        elif isinstance(answer, HadoopError):
+            self._write(server_codec.failure(call_id, envelope, answer))
         else:
-            self.transport.writelines((server_codec.success(call_id, envelope, answer), answer))
+            pieces = Pieces([answer]) if isinstance(answer, bytes) else answer
+            self._reply_at_length(server_codec.success(call_id, envelope, pieces), pieces)
         if self._paused:
             self._adjust_reading()
 
+    def _reply_at_length(self, head: bytes, answer: Pieces) -> None:
+        if self._long_replies is None:
+            self._long_replies = LongReplies(self.transport, self._writable, self._after_long_reply)
+            self._write = self._long_replies.add_short
+        self._long_replies.add(head, answer)
+        self._count_bytes()
+
+    def _after_long_reply(self) -> None:
+        if self._long_replies is not None and self._long_replies.is_done:
+            self._long_replies, self._write = None, self.transport.write
+        self._adjust_reading()
+
     def close_if_idle(self) -> None:
-        if not self._calls:
+        if not self._calls and self._long_replies is None:
             self.transport.close()
 
     def pause_writing(self) -> None:
-        self._reader_is_slow = True
+        self._writable.clear()
         self._adjust_reading()
 
     def resume_writing(self) -> None:
-        self._reader_is_slow = False
+        self._writable.set()
         self._adjust_reading()
 
     def _adjust_reading(self) -> None:
         if not self.transport.is_closing():
             self._count_bytes()
-        should_pause = self._reader_is_slow or len(self._calls) >= _MAX_CALLS_PER_CONNECTION
+        should_pause = not self._writable.is_set() or len(self._calls) >= _MAX_CALLS_PER_CONNECTION
         if should_pause != self._paused and not self.transport.is_closing():
             self._paused = should_pause
             if should_pause:

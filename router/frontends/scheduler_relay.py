@@ -49,7 +49,7 @@ class SchedulerRelay:
         self._core = core
         self._federation = core.federation
         self._counters = core.federation.counters
-        self.limiter = ConnectionLimiter(core.federation.options.limits)
+        self.limiter = ConnectionLimiter(core.federation.options.limits, core.federation.budget.backlog)
         self._splices: set[Splice] = set()
         self._searching = asyncio.Lock()
         self._listener: asyncio.Server | None = None

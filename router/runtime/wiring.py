@@ -131,7 +131,9 @@ async def running(settings: Settings, workers_directory: Path | None = None) -> 
 
             accept = partial(AuthenticatingTransport, authenticator=authenticator)
             federation.access.user_of = authenticator.user_of
-        rpc_server = partial(RpcServer, dispatcher, limits=settings.limits, accept=accept)
+        rpc_server = partial(
+            RpcServer, dispatcher, limits=settings.limits, backlog=federation.budget.backlog, accept=accept
+        )
         rpc = rpc_server({CLIENT_PROTOCOL: METHODS})
         admin_rpc = rpc_server({ADMIN_PROTOCOL: HADOOP_ADMIN_METHODS}, is_for_administrators=True)
         grpc = GrpcServer(dispatcher, admin, federation, authenticator, shares_ports)

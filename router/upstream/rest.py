@@ -2,11 +2,16 @@
 
 import asyncio
 import re
+from functools import partial
 
-from router.core.calls import Caller, NoReply, NotSent, Outcome, Unavailable
+import aiohttp
+
+from router.core.budget import SMALL_BYTES
+from router.core.calls import Caller, NoReply, NoRoom, NotSent, Outcome, Unavailable
 from router.core.members.member import Member
 from router.core.web_answers import WebRefusal, web_answer
 from router.upstream.http_client import HttpClient
+from router.upstream.long_answers import LongAnswer, pace
 from router.upstream.task_endpoint import TaskEndpoint
 from yarnproto.pb.web_pb2 import WebRequest
 
@@ -45,11 +50,11 @@ class RestEndpoint(TaskEndpoint):
         if wanted.verb != "GET":
             headers["Content-Type"] = _TYPES[wanted.body_is_xml]
         query = [(each.name, each.value) for each in wanted.query]
+        long_answer = LongAnswer(caller.room)
+        options = {"headers": headers, "data": wanted.body or None, "read": partial(_start_of_body, long_answer)}
         try:
             async with asyncio.timeout_at(deadline):
-                reply = await self._client.rest(
-                    base_url, wanted.verb, wanted.path, caller, query, headers=headers, data=wanted.body or None
-                )
+                reply = await self._client.rest(base_url, wanted.verb, wanted.path, caller, query, **options)
         except Unavailable as error:
             return error
         except TimeoutError:
@@ -62,6 +67,22 @@ class RestEndpoint(TaskEndpoint):
         is_about_existence = status == 404 and _APPLICATION_PATH.fullmatch(wanted.path)
         if (is_foreign and status < 300) or ((status > 501 or is_about_existence) and b"RemoteException" not in body):
             return NoReply(f"{base_url}: status {status}, but not from an RM")
-        return (
-            web_answer(body, status) if status < 300 else WebRefusal(status, reply.head.content_type, body, wanted.key)
-        )
+        if status >= 300:
+            return WebRefusal(status, reply.head.content_type, body, wanted.key)
+        return web_answer(body, status) if len(body) <= SMALL_BYTES else long_answer.end() or NoRoom()
+
+
+async def _start_of_body(long_answer: LongAnswer, response: aiohttp.ClientResponse) -> bytes:
+    """If that is more than SMALL_BYTES, the whole answer is in `long_answer`."""
+    if response.status >= 300:
+        return await response.read()
+    start = b""
+    while len(start) <= SMALL_BYTES and (piece := await response.content.readany()):
+        start += piece
+    piece = web_answer(start, response.status) if len(start) > SMALL_BYTES else b""
+    while piece:
+        long_answer.expect(len(piece))
+        long_answer.add(piece)
+        await pace().after(len(piece))
+        piece = await response.content.readany()
+    return start

@@ -12,12 +12,24 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import structlog
 from google.protobuf.message import DecodeError
 
-from router.core.calls import Caller, NoReply, NotSent, Outcome, OwnTrouble, Unavailable, Unreachable, outcome_of
+from router.core.budget import SMALL_BYTES, Room
+from router.core.calls import (
+    Caller,
+    NoReply,
+    NoRoom,
+    NotSent,
+    Outcome,
+    OwnTrouble,
+    Unavailable,
+    Unreachable,
+    outcome_of,
+)
 from router.security.sasl_client import initiate
 from router.security.sasl_transport import SaslTransport
+from router.upstream.long_answers import LongAnswer, pace
 from router.upstream.own_trouble import has_overslept, is_shortage
 from yarnproto.addresses import Address
-from yarnproto.errors import Detail
+from yarnproto.errors import Detail, reply_too_large
 from yarnproto.rpc import framing
 from yarnproto.rpc.client_codec import ClientCodec, FatalReply, ReplyReader, read_reply
 from yarnproto.rpc.framing import FramingError
@@ -36,14 +48,16 @@ _PING_SECONDS = 60.0
 # A signed or encrypted reply must be read whole before it can be seen whose it is, even if it is over the limit.
 _MAX_PROTECTED_BYTES = 2 * framing.MAX_FRAME_BYTES
 
-_Identity = tuple[str, str | None, bool]
+# The user, the real user, whether it is the router, and whether the answers may be large. Those have a connection
+# of their own, so that no poll or probe waits behind one.
+_Identity = tuple[str, str | None, bool, bool]
 _Done = Callable[[Outcome], None]
 
 
 class _Queued(NamedTuple):
     identity: _Identity
     method: str
-    context: bytes
+    caller: Caller
     request: bytes
     deadline: float
     done: _Done
@@ -81,12 +95,12 @@ class RpcEndpoint:
         self._timer: asyncio.TimerHandle | None = None
 
     def send(self, method: str, caller: Caller, request: bytes, deadline: float, done: _Done) -> None:
-        identity = (caller.user, caller.real_user, caller.is_router)
+        identity = (caller.user, caller.real_user, caller.is_router, caller.room is not None)
         connection = self.connections.get(identity)
         if connection is not None and self.calls_in_flight < self._max_calls:
-            connection.send(method, caller.context, request, deadline, done)
+            connection.send(method, caller, request, deadline, done)
             return
-        call = _Queued(identity, method, caller.context, request, deadline, done)
+        call = _Queued(identity, method, caller, request, deadline, done)
         if (caller.is_router or not self.queue) and self._start(call):
             return
         if len(self.queue) < MAX_CALLS:
@@ -126,7 +140,7 @@ class RpcEndpoint:
             return False
         connection = self.connections.get(call.identity) or self._open(call.identity, is_router)
         if connection is not None:
-            connection.send(call.method, call.context, call.request, call.deadline, call.done)
+            connection.send(call.method, call.caller, call.request, call.deadline, call.done)
         return connection is not None
 
     def _turn_away(self, call: _Queued) -> None:
@@ -173,13 +187,13 @@ class _RmConnection(asyncio.Protocol):
         self._endpoint = endpoint
         self._identity = identity
         self._transport: asyncio.Transport | None = None
-        self._frames = ReplyReader(framing.MAX_FRAME_BYTES)
+        self._frames = ReplyReader(SMALL_BYTES, self._receiver_for)
         self._outbox: list[bytes] = []
         self._unsent: dict[int, bytes] = {}
         # An id is free again once its reply has come. One whose call timed out is not, since the reply may yet come.
         self._free_ids: list[int] = []
         self._new_ids = count()
-        self.pending: dict[int, tuple[_Done, float]] = {}
+        self.pending: dict[int, tuple[_Done, float, Room | None]] = {}
         # Activity is noticed by the tick, so that calls need not read the clock.
         self._has_sent = False
         self._sent_time = self._heard_time = now
@@ -224,7 +238,7 @@ class _RmConnection(asyncio.Protocol):
         if self._closed:
             self._transport.abort()
             return
-        user, real_user, is_router = self._identity
+        user, real_user, is_router, _ = self._identity
         codec, kerberos = self._endpoint.codec, self._endpoint.kerberos
         # With Kerberos the RM knows the router, and takes any other name as one that it acts for.
         opening = (
@@ -236,12 +250,12 @@ class _RmConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.close("the connection was lost")
 
-    def send(self, method: str, context: bytes, request: bytes, deadline: float, done: _Done) -> None:
+    def send(self, method: str, caller: Caller, request: bytes, deadline: float, done: _Done) -> None:
         call_id = self._free_ids.pop() if self._free_ids else next(self._new_ids)
         self._has_sent = True
-        self.pending[call_id] = (done, deadline)
+        self.pending[call_id] = (done, deadline, caller.room)
         self._endpoint.calls_in_flight += 1
-        frame = self._endpoint.codec.call(call_id, method, request, context)
+        frame = self._endpoint.codec.call(call_id, method, request, caller.context)
         if self._transport is None or self._transport.is_closing():
             self._unsent[call_id] = frame
         else:
@@ -275,6 +289,29 @@ class _RmConnection(asyncio.Protocol):
         except (FramingError, DecodeError) as error:
             self.close(f"its reply is not Hadoop RPC: {error}")
 
+    def _receiver_for(self, call_id: int, size: int) -> Callable[[memoryview], None]:
+        if size >= framing.MAX_FRAME_BYTES:
+            self._end_call(call_id, reply_too_large(framing.MAX_FRAME_BYTES))
+        answer, left = LongAnswer(self.pending[call_id][2] if call_id in self.pending else None), size
+        answer.expect(size)
+
+        def receive(piece: memoryview) -> None:
+            nonlocal left
+            left -= len(piece)
+            if call_id in self.pending:
+                answer.add(piece)
+                if not left:
+                    self._free_ids.append(call_id)
+                    self._end_call(call_id, answer.end() or NoRoom())
+            if left and self._transport is not None and pace().must_pause(len(piece), self._resume_reading):
+                self._transport.pause_reading()
+
+        return receive
+
+    def _resume_reading(self) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.resume_reading()
+
     def tick(self, now: float) -> None:
         if self._has_sent:
             self._has_sent, self._sent_time = False, now
@@ -284,7 +321,7 @@ class _RmConnection(asyncio.Protocol):
             if now - self._sent_time >= self._endpoint.idle_seconds:
                 self.close("idle")
             return
-        expired = [call_id for call_id, (_, deadline) in self.pending.items() if deadline <= now]
+        expired = [call_id for call_id, (_, deadline, _) in self.pending.items() if deadline <= now]
         for call_id in expired:
             self._fail_call(call_id, "no reply in time")
         if expired and now - self._heard_time >= _PING_SECONDS:
@@ -298,6 +335,7 @@ class _RmConnection(asyncio.Protocol):
         if self._closed:
             return
         self._closed = True
+        self._frames.drop_partial()
         self._forget()
         if self._transport is not None:
             self._transport.abort()

@@ -149,8 +149,8 @@ async def test_half_sent_frames_and_unread_answers_cannot_fill_the_memory(limite
     readers += [await send_half() for _ in range(MEMORY_CAP // (15 * MIB))]
     await until(lambda: sum(not each.at_eof() and not each.exception() for each in readers) <= 4)
 
-    rig.rm.cluster.handlers["getQueueUserAcls"] = lambda caller, request: padded(4 * MIB)
-    stream = CODEC.opening("slow") + b"".join(CODEC.call(n, "getQueueUserAcls", b"") for n in range(40))
+    rig.rm.cluster.handlers["getResourceProfiles"] = lambda caller, request: padded(4 * MIB)  # which is rarely large
+    stream = CODEC.opening("slow") + b"".join(CODEC.call(n, "getResourceProfiles", b"") for n in range(40))
     await dial(rig, start=stream)
     await until(lambda: '"user": "slow"' in rig.router.log_file.read_text())
     assert psutil.Process(rig.router.pid).memory_info().rss < MEMORY_CAP / 2

@@ -205,19 +205,22 @@ async def test_a_reply_over_the_limit_is_as_final_on_grpc(patient_rig):
         await rig.driver(f"grpc://{rig.server.grpc}").call("listReservations")
 
 
-@given(st.lists(st.integers(0, 600), min_size=1, max_size=6), st.integers(1, 700))
-def test_replies_around_a_skipped_one_are_read_however_the_stream_is_cut(sizes, step):
-    def reply(call_id, size):
+@given(st.lists(st.tuples(st.integers(0, 600), st.booleans()), min_size=1, max_size=6), st.integers(1, 700))
+def test_replies_around_a_long_one_are_read_however_the_stream_is_cut(replies, step):
+    def reply(call_id, size, fails):
         header = pb.RpcResponseHeaderProto(callId=call_id, status=pb.RpcResponseHeaderProto.SUCCESS)
-        return framing.frame(header.SerializeToString(), bytes(size))
+        if not fails:
+            return framing.frame(header.SerializeToString(), b"x" * size)
+        header.status, header.errorMsg = pb.RpcResponseHeaderProto.ERROR, "x" * size
+        return framing.frame(header.SerializeToString())
 
-    replies = [reply(*each) for each in enumerate(sizes)]
-    stream, reader = b"".join(replies), client_codec.ReplyReader(300)
-    frames = [frame for start in range(0, len(stream), step) for frame in reader.feed(stream[start : start + step])]
-    found = [
-        (call_id, isinstance(answer, bytes) and len(answer)) for call_id, answer in map(client_codec.read_reply, frames)
-    ]
-    assert found == [(call_id, len(replies[call_id]) <= 304 and size) for call_id, size in enumerate(sizes)]
+    found = {}
+    stream = b"".join(reply(call_id, *each) for call_id, each in enumerate(replies))
+    reader = client_codec.ReplyReader(300, lambda call_id, size: found.setdefault(call_id, bytearray()).extend)
+    for start in range(0, len(stream), step):
+        found.update(map(client_codec.read_reply, reader.feed(stream[start : start + step])))
+    for call_id, (size, fails) in enumerate(replies):
+        assert (found[call_id].message.encode() if fails else found[call_id]) == b"x" * size
 
 
 async def test_without_the_store_a_list_that_needs_summaries_waits_and_spares_the_others(rig, monkeypatch):

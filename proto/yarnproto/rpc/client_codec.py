@@ -1,9 +1,20 @@
 """The client's side of one connection."""
 
+from collections.abc import Callable
+
 from yarnproto import pb
-from yarnproto.errors import HadoopError, reply_too_large
+from yarnproto.errors import HadoopError
 from yarnproto.rpc import framing
-from yarnproto.rpc.framing import FrameReader, FrameTooLarge, delimited, pack_length, take_delimited, varint
+from yarnproto.rpc.framing import (
+    FrameReader,
+    FrameTooLarge,
+    FramingError,
+    delimited,
+    pack_length,
+    read_length,
+    take_delimited,
+    varint,
+)
 
 _Request = pb.RpcRequestHeaderProto
 _Response = pb.RpcResponseHeaderProto
@@ -11,6 +22,8 @@ _SUCCESS = _Response.SUCCESS
 
 # A connection uses an id again once its reply has come, so there are few, and their headers can be kept.
 _HEADERS_KEPT = 16384
+# Enough for a success's header and the length of its message.
+_START_BYTES = 0x80 + 5
 
 
 class FatalReply(Exception):
@@ -81,35 +94,53 @@ class ClientCodec:
 
 
 class ReplyReader(FrameReader):
-    """A reply over the limit is skipped, and an exception takes its place. The connection's other calls go on."""
+    """Gives short replies as frames. A long answer is never buffered here.
+
+    `receiver_for` gets its call's id and its size, and gives the function that takes its pieces.
+    """
+
+    def __init__(self, short_bytes: int, receiver_for: Callable[[int, int], Callable[[memoryview], None]]) -> None:
+        super().__init__(short_bytes)
+        self._receiver_for = receiver_for
+
+    def drop_partial(self) -> None:
+        """The connection has ended. Its objects refer to each other, and must not keep a part of a long answer."""
+        self._receive: Callable[[memoryview], None] = lambda piece: None
 
     def _too_large(self, size: int, rest: bytes) -> list[bytes]:
-        self._size = self._left_to_skip = size
-        self._start: bytes | None = b""  # of the frame, until its header has been read
+        self._size, self._start = size, b""
         # Replacing the method spares all other replies a test for this case.
-        vars(self)["feed"] = self._skip
-        return self._skip(rest)
+        vars(self)["feed"] = self._read_start
+        return self._read_start(rest)
 
-    def _skip(self, data: bytes) -> list[bytes]:
-        frames = []
-        if self._start is not None:
-            self._start += data
-            if self._start and len(self._start) > self._start[0]:
-                frames, self._start = [self._refusal(self._start)], None
-        if len(data) < self._left_to_skip:
-            self._left_to_skip -= len(data)
-            return frames
+    def _read_start(self, data: bytes) -> list[bytes]:
+        start = self._start = self._start + data
+        if len(start) < _START_BYTES:
+            return []
+        self._start = b""
+        header = _Response.FromString(take_delimited(start, 0)[0]) if start[0] < 0x80 else _Response()
+        if not header.IsInitialized() or header.status != _SUCCESS:  # An exception's text is in its header.
+            if self._size > framing.MAX_FRAME_BYTES:
+                raise FrameTooLarge(self._size, framing.MAX_FRAME_BYTES)
+            del vars(self)["feed"]
+            self.partial += pack_length(self._size)
+            self._needed = len(self.partial) + self._size
+            return self.feed(start)
+        self._left, position = read_length(start, start[0] + 1)
+        if position + self._left != self._size:
+            raise FramingError("the frame and its message differ in length")
+        self._receive = self._receiver_for(header.callId, self._left)
+        vars(self)["feed"] = self._pass_on
+        return self._pass_on(start[position:])
+
+    def _pass_on(self, data: bytes) -> list[bytes]:
+        piece = memoryview(data)[: self._left]
+        self._left -= len(piece)
+        self._receive(piece)
+        if self._left:
+            return []
         del vars(self)["feed"]
-        return frames + self.feed(data[self._left_to_skip :])
-
-    def _refusal(self, start: bytes) -> bytes:
-        header = _Response.FromString(take_delimited(start, 0)[0])
-        if not header.IsInitialized() or header.status != _SUCCESS:
-            raise FrameTooLarge(self._size, self.max_bytes)
-        error = reply_too_large(self.max_bytes)
-        header.status, header.errorDetail = _Response.ERROR, error.detail
-        header.exceptionClassName, header.errorMsg = error.class_name, error.message
-        return delimited(header.SerializeToString())
+        return self.feed(data[len(piece) :])
 
 
 # The header of a successful reply, with its length -> its call id.

@@ -75,6 +75,16 @@ def take_delimited(data: bytes, position: int) -> tuple[bytes, int]:
     return data[position:end], end
 
 
+def read_length(data: bytes | bytearray | memoryview, position: int) -> tuple[int, int]:
+    """The varint at `position`, and the position after it. For a message that is too long to be copied."""
+    size = 0
+    for index, byte in enumerate(data[position : position + 5]):
+        size |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return size, position + index + 1
+    raise FramingError("a message's length is not a 32-bit varint")
+
+
 def frame(*messages: bytes) -> bytes:
     payload = b"".join(map(delimited, messages))
     return pack_length(len(payload)) + payload

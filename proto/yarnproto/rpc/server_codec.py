@@ -1,7 +1,7 @@
 """The server's side of one connection: preamble, SASL, connection context, then calls."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -209,7 +209,7 @@ def _read_method(encoded: bytes) -> MethodName:
     return MethodName(header.declaringClassProtocolName, header.clientProtocolVersion, header.methodName)
 
 
-def success(call_id: bytes, envelope: Envelope, response: bytes) -> bytes:
+def success(call_id: bytes, envelope: Envelope, response: Sized) -> bytes:
     """All that comes before the response. Building a message here would be a tenth of a forwarded call's cost."""
     fields, size = envelope.reply_fields, len(response)
     head = b"%b\x08%b%b%b" % (varint(1 + len(call_id) + len(fields)), call_id, fields, varint(size))

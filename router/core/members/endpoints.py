@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from router.core.calls import Caller, Outcome
+from router.core.calls import Caller, Outcome, counted
 
 
 class Endpoint(Protocol):
@@ -32,10 +32,12 @@ async def ask(endpoint: Endpoint, method: str, caller: Caller, request: bytes, d
 
     def done(outcome: Outcome) -> None:
         if not future.done():
-            future.set_result(outcome)
+            future.set_result(counted(caller, outcome))
 
     endpoint.send(method, caller, request, deadline, done)
     outcome = await future
+    if caller.room is not None:
+        caller.room.check()
     if isinstance(outcome, bytes):
         return outcome
     raise outcome

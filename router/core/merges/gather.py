@@ -52,6 +52,9 @@ async def gather(
         for member in unheard:
             if stand_in and (known := await stand_in(federation, call, member)) is not None:
                 answers[member] = known
+                if (room := call.caller.room) is not None:
+                    room.take(len(known))
+                    room.check()
         if not answers:
             raise Unavailable(_waiting_for(unheard, outcomes) or "the federation has no sub-clusters")
 

@@ -1,11 +1,14 @@
 """Between HTTP and the core's calls."""
 
+import asyncio
+from contextlib import closing, suppress
 from functools import partial
 
 from aiohttp import web
 
-from router.core.calls import ANONYMOUS, Call, Method, Route, Service, perform
-from router.core.web_answers import REST_PREFIX, WebRefusal, status_and_body
+from router.core.calls import ANONYMOUS, Call, Method, Route, Service, perform_in_pieces
+from router.core.pieces import Pieces
+from router.core.web_answers import REST_PREFIX, STATUS_BYTES, WebRefusal, status_and_body
 from router.frontends.http import BODY, CALLER, status_of
 from router.frontends.rest import choice, shapes
 from router.frontends.rest.formats import format_for
@@ -35,7 +38,7 @@ async def _sign_in(request: web.Request) -> web.Response:
     return web.Response(status=200 if request.method == "OPTIONS" else 404)
 
 
-async def _handle(service: Service, method: Method, verb: str, path: str, request: web.Request) -> web.Response:
+async def _handle(service: Service, method: Method, verb: str, path: str, request: web.Request) -> web.StreamResponse:
     accept = request.headers.get("Accept", "")
     wants_xml = "/xml" in accept and not 0 <= accept.find("/json") < accept.find("/xml")
     try:
@@ -46,16 +49,33 @@ async def _handle(service: Service, method: Method, verb: str, path: str, reques
     wanted.token = request.headers.get("Hadoop-YARN-RM-Delegation-Token", "").encode(errors="replace").decode()
     if request.body_exists:
         wanted.body, wanted.body_is_xml = request[BODY], request.content_type.endswith("/xml")
-    call, answer = await perform(service, method, request[CALLER], wanted.SerializeToString())
-    if not isinstance(answer, bytes):
+    call, answer = await perform_in_pieces(service, method, request[CALLER], wanted.SerializeToString())
+    if isinstance(answer, HadoopError):
         refusal = _refusal(answer, wants_xml, is_named=call.caller.user != ANONYMOUS)
         refusal.headers.update(_headers(request, call, refusal.status))
         return refusal
-    status, body = status_and_body(answer)
     content_type = format_for(wants_xml).content_type
+    if isinstance(answer, Pieces):
+        with closing(answer):
+            return await _streamed(request, call, answer, content_type)
+    status, body = status_and_body(answer)
     return web.Response(
         status=status, body=body, content_type=content_type, charset="utf-8", headers=_headers(request, call, status)
     )
+
+
+async def _streamed(request: web.Request, call: Call, answer: Pieces, content_type: str) -> web.StreamResponse:
+    status, _ = status_and_body(answer.take_start(STATUS_BYTES))
+    response = web.StreamResponse(status=status, headers=_headers(request, call, status))
+    response.content_type, response.charset, response.content_length = content_type, "utf-8", len(answer)
+    if request.transport is not None:
+        answer.watch_reader(request.transport.abort)
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        for each in answer.slices():
+            await response.write(each)
+            await asyncio.sleep(0)
+    return response
 
 
 def _wanted(request: web.Request, verb: str, path: str) -> WebRequest:

@@ -1,0 +1,245 @@
+"""One worker's memory for callers' bytes, and whose turn it is to use it.
+
+Work that may bring large answers runs in a `Room`. Three rules keep the rooms within the budget:
+
+1. Work starts when there is space for as much as the same question brought last time. Until then the RMs are not
+   asked, so nothing piles up on their side either.
+2. Work that outgrows its room, and finds no more space, drops all that it has and waits for a room of the right size.
+   Nothing waits while it holds a part, so there is no deadlock, and no connection to an RM is left unread.
+3. A room that is larger than the budget is given when there is no other.
+"""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from router.core.backlog import Backlog
+
+T = TypeVar("T")
+
+# Answers up to this size never wait. The limits on calls in flight bound them.
+SMALL_BYTES = 65536
+# The longest wait for a room.
+TURN_SECONDS = 300.0
+# The memory that each byte of RMs' answers takes: if they are passed on as they are, and if they are decoded.
+AS_ENCODED, AS_DECODED = 1.5, 8.0
+
+# Rooms leave this much of the budget to requests and small answers.
+_SPARED_SHARE = 1 / 8
+# A list is seldom exactly as long as last time.
+_HEADROOM = 17 / 16
+_NEW_QUESTIONS_PER_USER = 8
+_SIZES_REMEMBERED = 20_000
+
+
+class Outgrown(Exception):
+    """The work must begin again in a larger room."""
+
+
+class Room:
+    """The answers that one piece of work holds."""
+
+    def __init__(self, budget: "Budget", user: str, growth: float) -> None:
+        self._budget = budget
+        self._growth = growth
+        self.user = user
+        self.held_bytes = 0
+        # With those for which there was no space.
+        self.peak_bytes = 0
+        self.is_open = True
+
+    @property
+    def is_in_the_way(self) -> bool:
+        """Whether another user waits for space."""
+        return self._budget.blocked_user not in (None, self.user)
+
+    def take(self, byte_count: int) -> bool:
+        """Counts bytes of an answer, and says whether they may be kept."""
+        self.held_bytes += byte_count
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes)
+        self.is_open = self.is_open and self._budget.enlarge(self, self.space_for(self.held_bytes))
+        return self.is_open
+
+    def give_back(self, byte_count: int) -> None:
+        self.held_bytes -= byte_count
+
+    def check(self) -> None:
+        """Raises Outgrown if anything was not kept."""
+        if not self.is_open:
+            raise Outgrown
+
+    def space_for(self, byte_count: float) -> int:
+        return int(byte_count * self._growth) if byte_count > SMALL_BYTES else 0
+
+    def shrink_to(self, byte_count: int) -> None:
+        """The work is done, and only its result is left."""
+        self.is_open = False
+        self._budget.shrink(self, byte_count)
+
+    def close(self) -> None:
+        self.shrink_to(0)
+
+
+_Turn = tuple[Room, int, "asyncio.Future[None]"]
+
+
+class Budget:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._spared = int(most_bytes * _SPARED_SHARE)
+        self._rooms: dict[Room, int] = {}
+        self._by_user: Counter[str] = Counter()
+        self._in_rooms = 0
+        self._pinned = 0
+        self.backlog = Backlog(lambda: max(most_bytes - self._in_rooms - self._pinned, self._spared))
+        # Users take turns, in this order.
+        self._queues: dict[str, deque[_Turn]] = {}
+        # Whose turn it is, while there is no space for that user.
+        self.blocked_user: str | None = None
+        self.waiting_count = 0
+        self._sizes: LRUCache[Hashable, int] = LRUCache(_SIZES_REMEMBERED)
+        # Questions that are being asked for the first time.
+        self._scouts: dict[Hashable, asyncio.Event] = {}
+        self._scouts_by_user: dict[str, list[asyncio.Event]] = {}
+
+    @property
+    def used_bytes(self) -> int:
+        return self._in_rooms + self._pinned + self.backlog.held_bytes
+
+    async def run(
+        self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]]
+    ) -> tuple[T, Room]:
+        """Whoever gets the room must close it. `work` may be begun several times, and must not ask for another room."""
+        least, shortfalls = 0, 0
+        while True:
+            room = Room(self, user, growth)
+            try:
+                async with self._sized(user, question, room) as expected:
+                    await self._turn(room, room.space_for(max(expected, least) * _HEADROOM))
+                    return await work(room), room
+            except Outgrown:
+                room.close()
+                # Work in several steps shows its size only bit by bit.
+                least, shortfalls = room.peak_bytes << shortfalls, shortfalls + 1
+            except BaseException:
+                room.close()
+                raise
+
+    @asynccontextmanager
+    async def _sized(self, user: str, question: Hashable, room: Room) -> AsyncIterator[int]:
+        """Gives the size to expect. If none is known, one call finds it out while those like it wait."""
+        key = hash(question)  # A request may be large, and a collision costs only a wrong guess.
+        while key not in self._sizes and (ahead := self._scouts.get(key) or self._scout_to_wait_for(user)):
+            with self._waiting():
+                await ahead.wait()
+        scout = None
+        if key not in self._sizes:
+            scout = self._scouts[key] = asyncio.Event()
+            self._scouts_by_user.setdefault(user, []).append(scout)
+        try:
+            # An RM may show one user more than another.
+            yield self._sizes.get((key, user), self._sizes.get(key, 0))
+            self._sizes[key] = self._sizes[key, user] = room.peak_bytes
+        except Exception:
+            for each in (key, (key, user)):
+                self._sizes[each] = max(self._sizes.get(each, 0), room.peak_bytes)
+            raise
+        finally:
+            if scout is not None:
+                self._scouts.pop(key).set()
+                self._scouts_by_user[user].remove(scout)
+                if not self._scouts_by_user[user]:
+                    del self._scouts_by_user[user]
+
+    def _scout_to_wait_for(self, user: str) -> asyncio.Event | None:
+        scouts = self._scouts_by_user.get(user, [])
+        return scouts[0] if len(scouts) >= _NEW_QUESTIONS_PER_USER else None
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.waiting_count += 1
+        try:
+            yield
+        finally:
+            self.waiting_count -= 1
+
+    async def _turn(self, room: Room, size: int) -> None:
+        if not size:
+            return
+        given = asyncio.get_running_loop().create_future()
+        self._queues.setdefault(room.user, deque()).append((room, size, given))
+        self._serve()
+        with self._waiting():
+            try:
+                await given
+            finally:
+                self._serve()  # If it was cancelled, it may have been in the way.
+
+    def _serve(self) -> None:
+        while (user := self._next_user()) is not None:
+            room, size, given = self._queues[user][0]
+            if not given.cancelled():
+                if not self._has_space(room, size):
+                    break  # Smaller rooms must not pass it for ever.
+                self._queues[user] = self._queues.pop(user)
+                given.set_result(None)
+                self._resize(room, size)
+            self._queues[user].popleft()
+            if not self._queues[user]:
+                del self._queues[user]
+        self.blocked_user = user
+
+    def _next_user(self) -> str | None:
+        for user, queue in self._queues.items():
+            room, size, given = queue[0]
+            if given.cancelled() or self._is_fair(room, size):
+                return user
+        return None
+
+    def _has_space(self, room: Room, size: int) -> bool:
+        in_others = self._in_rooms - self._rooms.get(room, 0)
+        return not in_others or in_others + size + self._pinned <= self._most_bytes - self._spared
+
+    def _is_fair(self, room: Room, size: int) -> bool:
+        """A user's further rooms leave half of the space to others, since slow readers may keep them long."""
+        in_others = self._by_user[room.user] - self._rooms.get(room, 0)
+        return not in_others or in_others + size <= (self._most_bytes - self._spared) // 2
+
+    def enlarge(self, room: Room, size: int) -> bool:
+        if size <= self._rooms.get(room, 0):
+            return True
+        jumps_queue = room not in self._rooms and self.blocked_user is not None
+        if jumps_queue or not self._has_space(room, size) or not self._is_fair(room, size):
+            return False
+        self._resize(room, size)
+        return True
+
+    def shrink(self, room: Room, size: int) -> None:
+        if size < self._rooms.get(room, 0):
+            self._resize(room, size)
+            self._serve()
+
+    def _resize(self, room: Room, size: int) -> None:
+        change = size - self._rooms.pop(room, 0)
+        self._in_rooms += change
+        self._by_user[room.user] += change
+        if size:
+            self._rooms[room] = size
+        elif not self._by_user[room.user]:
+            del self._by_user[room.user]
+        self.backlog.trim()
+
+    def pin(self, byte_count: int) -> bool:
+        """For bytes that cannot wait, such as a request's. Rooms make way. Says whether they fit the budget at all."""
+        if self._pinned and self._pinned + byte_count > self._most_bytes:
+            return False
+        self._pinned += byte_count
+        return True
+
+    def unpin(self, byte_count: int) -> None:
+        self._pinned -= byte_count
+        self._serve()

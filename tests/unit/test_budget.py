@@ -1,0 +1,134 @@
+"""The budget's rules, in virtual time."""
+
+import asyncio
+from contextlib import closing
+from functools import wraps
+from random import Random
+
+import pytest
+
+from router.core.budget import Budget
+from router.core.pieces import GRACE_SECONDS, STALL_SECONDS, Pieces
+from tests.faults.world import VirtualTimeLoop
+
+MB = 1_000_000
+
+
+def in_virtual_time(test):
+    @wraps(test)
+    def run(*arguments, **named):
+        with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+            runner.run(test(*arguments, **named))
+
+    return run
+
+
+class Lists:
+    """Each list comes in four parts, over one second."""
+
+    def __init__(self):
+        self.budget = Budget(64 * MB)
+        self.asked = 0
+        self.most_used = 0
+        self.answered = []
+
+    async def room_for(self, user, size, question="all"):
+        async def work(room):
+            self.asked += 1
+            for _ in range(4):
+                await asyncio.sleep(0.25)
+                room.take(size // 4)
+                self.most_used = max(self.most_used, self.budget.used_bytes)
+            room.check()
+
+        _, room = await self.budget.run(user, question, 1, work)
+        self.answered.append(user)
+        return room
+
+    async def ask(self, *arguments):
+        (await self.room_for(*arguments)).close()
+
+
+@in_virtual_time
+async def test_a_burst_waits_its_turn_and_no_rm_is_asked_in_vain_but_another_user_goes_ahead():
+    lists = Lists()
+    burst = asyncio.gather(*(lists.ask("flooder", 20 * MB) for _ in range(60)))
+    await asyncio.sleep(5.1)
+    assert lists.budget.waiting_count == 54
+    await lists.ask("other", 20 * MB)
+    assert len(lists.answered) <= 7
+    await burst
+    assert (lists.asked, lists.budget.used_bytes, lists.budget.waiting_count) == (61, 0, 0)
+    assert lists.most_used <= 64 * MB
+
+
+@pytest.mark.parametrize("seed", range(20))
+@in_virtual_time
+async def test_lists_of_unforeseen_sizes_all_end_within_the_budget_and_leave_nothing(seed):
+    lists, random = Lists(), Random(seed)
+
+    async def ask():
+        await asyncio.sleep(random.uniform(0, 20))
+        async with asyncio.timeout(random.choice([None, None, random.uniform(0, 5)])) as limit:
+            await lists.ask(random.choice("abc"), random.choice([100, MB, 20 * MB, 50 * MB]), random.randrange(12))
+        return limit
+
+    outcomes = await asyncio.gather(*(ask() for _ in range(100)), return_exceptions=True)
+    assert {type(each) for each in outcomes} == {asyncio.Timeout, TimeoutError}
+    assert lists.most_used <= 64 * MB
+    assert (lists.budget.used_bytes, lists.budget.waiting_count, lists.budget.blocked_user) == (0, 0, None)
+
+
+@in_virtual_time
+async def test_a_list_over_the_budget_goes_alone_and_only_small_ones_pass_it():
+    lists = Lists()
+    first = await lists.room_for("a", 10 * MB)
+    huge = asyncio.create_task(lists.room_for("b", 200 * MB, "huge"))
+    await asyncio.sleep(5)
+    later = asyncio.create_task(lists.ask("c", 10 * MB))
+    await lists.ask("small", 1000, "few")
+    first.close()
+    with closing(await huge):
+        await asyncio.sleep(5)
+        assert lists.answered == ["a", "small", "b"]
+    await later
+
+
+@pytest.mark.parametrize(
+    ("bytes_per_second", "waiting_user", "cut_after"),
+    [
+        (1, None, STALL_SECONDS),
+        (1, "reader", STALL_SECONDS),
+        (1, "other", GRACE_SECONDS),
+        (MB / 2, "reader", None),
+        (MB / 2, "other", 2 * GRACE_SECONDS),
+        (1.1 * MB, "other", None),
+    ],
+)
+@in_virtual_time
+async def test_when_a_reader_is_cut_off(bytes_per_second, waiting_user, cut_after):
+    lists, now, cut_at = Lists(), asyncio.get_running_loop().time, []
+    answer = Pieces([bytes(MB)] * 40)
+    answer.count_in(await lists.room_for("reader", 40 * MB))
+    waiting, started = asyncio.gather(*(lists.ask(user, 40 * MB) for user in [waiting_user] if user)), now()
+    with closing(answer):
+        answer.watch_reader(lambda: cut_at.append(now() - started))
+        for each in answer.slices():
+            await asyncio.sleep(len(each) / bytes_per_second)
+    await waiting
+    assert cut_at == ([pytest.approx(cut_after, abs=1)] if cut_after else [])
+    assert lists.budget.used_bytes == 0
+
+
+@in_virtual_time
+async def test_requests_never_wait_and_rooms_make_way_for_them():
+    lists = Lists()
+    first = await lists.room_for("a", 20 * MB)
+    assert lists.budget.pin(40 * MB)
+    assert not lists.budget.pin(40 * MB)
+    second = asyncio.create_task(lists.ask("b", 20 * MB))
+    await asyncio.sleep(10)
+    assert not second.done()
+    lists.budget.unpin(40 * MB)
+    await second
+    first.close()
