@@ -25,7 +25,7 @@ class LoadReader:
     def __init__(self, federation: Federation, member: Member) -> None:
         self._federation = federation
         self._member = member
-        self._load_time = self._tree_time = float("-inf")
+        self._load_time = float("-inf")
 
     async def read(self, endpoint: Endpoint) -> None:
         """Raises HadoopError or Unavailable."""
@@ -44,7 +44,6 @@ class LoadReader:
             member.lose_count()
         member.note_load(nodes, root, now)
         if tree is not None:
-            self._tree_time = started
             member.note_facts(replace(member.facts, queue_tree=tree))
             member.note_queue_counts(now)
 
@@ -55,7 +54,7 @@ class LoadReader:
     async def _queues(self, endpoint: Endpoint) -> tuple[pb.QueueStatisticsProto, bytes | None]:
         """The root's figures, and the tree if it was read."""
         member, tree = self._member, None
-        queues, age = len(member.facts.queues), self._federation.now() - self._tree_time
+        queues, age = len(member.facts.queues), self._federation.now() - member.queues_time
         if member.is_load_known and member.facts.known and queues <= max(age, 1) * _QUEUES_PER_SECOND:
             with suppress(HadoopError):  # The root alone is enough to place jobs.
                 tree = await self._ask(endpoint, "getQueueInfo", _QUEUE_TREE)

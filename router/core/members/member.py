@@ -34,7 +34,7 @@ class Member:
         self.active = self.endpoints[0]
         self.web = connect_web(self)  # whichever of its web addresses has the active RM
         self.facts = Facts(incarnation=info.incarnation)
-        self.facts_time = float("-inf")
+        self.facts_time = self.queues_time = float("-inf")
         self.load = _NO_LOAD
         self.active_nodes = 0
         self.hosts: frozenset[str] = frozenset()
@@ -218,6 +218,7 @@ class Member:
 
     def note_queue_counts(self, now: float) -> None:
         """The queues in its facts have just been read."""
+        self.queues_time = now
         self._loads.note_queue_counts(now)
         if self._loads.may_have_users_at_limit():
             self.limits_wanted.set()
