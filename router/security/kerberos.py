@@ -24,8 +24,9 @@ class Opening(NamedTuple):
     service: Service
     exchange: Exchange
     token: bytes
-    # For when the server refuses the ticket, as after a change of its key. Raises SaslError if there is no newer.
-    replace_ticket: Callable[[], Awaitable[None]]
+    # Takes the words with which the server refused the ticket, as after a change of its key. Raises SaslError unless
+    # there is now a newer one.
+    replace_ticket: Callable[[str], Awaitable[None]]
 
     @property
     def header(self) -> str:
@@ -122,11 +123,11 @@ class Kerberos:
         issued = await ticket.valid()
         context, token = await ticket.users.run(partial(service.start, issued.credentials))
 
-        async def replace_ticket() -> None:
+        async def replace_ticket(refusal: str) -> None:
             if await ticket.replace(issued):
                 return
             if ticket.problem is not None:
                 raise SaslError(f"{NO_TICKET} {service.name} in place of a refused one: {ticket.problem}")
-            raise SaslError(f"{TICKET_REFUSED} {service.name}")
+            raise SaslError(f"{TICKET_REFUSED} {service.name} ({refusal})")
 
         return Opening(service, Exchange(context, self._local), token, replace_ticket)

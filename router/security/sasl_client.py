@@ -31,8 +31,8 @@ async def initiate(link: SaslTransport, kerberos: "Kerberos", host: str) -> None
     _, exchange, token, replace_ticket = await kerberos.initiate(str(offer.protocol), str(offer.serverId), host)
     try:
         reply = await ask(Step(state=Step.INITIATE, auths=[offer], token=token), Step.CHALLENGE)
-    except FatalReply:  # An RM says only "GSS initiate failed", whatever the cause.
-        await replace_ticket()
+    except FatalReply as refusal:  # An RM says only "GSS initiate failed", whatever the cause.
+        await replace_ticket(str(refusal))
         raise TicketReplaced from None
     while not exchange.is_complete:
         reply = await ask(Step(state=Step.RESPONSE, token=await exchange.step(reply.token)), Step.CHALLENGE)

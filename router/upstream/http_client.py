@@ -180,7 +180,7 @@ class HttpClient:
                 reply = await self._get(url, query, {"Authorization": opening.header})
                 if not reply.refuses_ticket:
                     return reply
-                await opening.replace_ticket()
+                await opening.replace_ticket(f"status {reply.head.status}")
         except SaslError as error:
             raise NotSent(f"{url}: {error}") from None
 

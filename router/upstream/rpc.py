@@ -26,8 +26,9 @@ from router.core.calls import (
 )
 from router.security.sasl_client import initiate
 from router.security.sasl_transport import SaslTransport
+from router.security.ticket_faults import TicketReplaced
 from router.upstream.long_answers import LongAnswer, pace
-from router.upstream.own_trouble import has_overslept, is_shortage
+from router.upstream.own_trouble import has_overslept, is_shortage, lacks_sockets
 from yarnproto.addresses import Address
 from yarnproto.errors import Detail, reply_too_large
 from yarnproto.rpc import framing
@@ -45,6 +46,8 @@ _HANDSHAKE_SECONDS = 10.0
 MAX_CALLS = 8192
 _TICK_SECONDS = 0.25
 _PING_SECONDS = 60.0
+# Keys and tickets count only in a handshake, so one is tried this often even if no caller needs it.
+TRIAL_SECONDS = 60.0
 # A signed or encrypted reply must be read whole before it can be seen whose it is, even if it is over the limit.
 _MAX_PROTECTED_BYTES = 2 * framing.MAX_FRAME_BYTES
 
@@ -52,6 +55,7 @@ _MAX_PROTECTED_BYTES = 2 * framing.MAX_FRAME_BYTES
 # of their own, so that no poll or probe waits behind one.
 _Identity = tuple[str, str | None, bool, bool]
 _Done = Callable[[Outcome], None]
+_TRIAL: _Identity = ("", None, True, False)
 
 
 class _Queued(NamedTuple):
@@ -93,6 +97,7 @@ class RpcEndpoint:
         self._loop = asyncio.get_running_loop()
         self._unflushed: list[_RmConnection] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._opened_at = self._loop.time()
 
     def send(self, method: str, caller: Caller, request: bytes, deadline: float, done: _Done) -> None:
         identity = (caller.user, caller.real_user, caller.is_router, caller.room is not None)
@@ -117,6 +122,12 @@ class RpcEndpoint:
 
     def note_reply(self) -> None:
         self.heard_at = self._loop.time()
+
+    def note_failed_sign_in(self, reason: str) -> None:
+        """All sign in as the router, so all new connections will fail. The probes' old one must not hide that."""
+        for (_, _, is_router, _), connection in list(self.connections.items()):
+            if is_router:
+                connection.close_as_shut_out(reason)
 
     def serve_queue_soon(self) -> None:
         if not self._is_queue_due:
@@ -163,7 +174,8 @@ class RpcEndpoint:
             if idle is None:
                 return None
             idle.close("idle")
-        connection = self.connections[identity] = _RmConnection(self, identity, self._loop.time())
+        self._opened_at = self._loop.time()
+        connection = self.connections[identity] = _RmConnection(self, identity, self._opened_at)
         if self._timer is None:
             self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
         return connection
@@ -173,6 +185,9 @@ class RpcEndpoint:
         now = self._loop.time()
         for connection in list(self.connections.values()):
             connection.tick(now)
+        is_trial_due = self.kerberos is not None and now - self._opened_at >= TRIAL_SECONDS
+        if is_trial_due and self.connections and _TRIAL not in self.connections:
+            self._open(_TRIAL, is_router=True)
         if expired := [call for call in self.queue if call.deadline <= now]:
             self.queue = deque(call for call in self.queue if call.deadline > now)
             for call in expired:
@@ -200,6 +215,7 @@ class _RmConnection(asyncio.Protocol):
         self._has_heard = False
         self._closed = False
         self._is_own_trouble = False  # as the reason why it could not connect
+        self._is_shut_out = False
         self._connecting = asyncio.create_task(self._connect())
 
     async def _connect(self) -> None:
@@ -212,6 +228,13 @@ class _RmConnection(asyncio.Protocol):
                 await asyncio.get_running_loop().create_connection(lambda: link or self, host, port)
             if link and kerberos:
                 await self._shake_hands(link, kerberos, host)
+        except TicketReplaced:
+            await self._connect()
+        except SaslError as error:
+            reason, self._is_own_trouble = f"the handshake failed: {error}", lacks_sockets()
+            if not self._is_own_trouble:
+                self._endpoint.note_failed_sign_in(reason)
+            self.close(reason)
         except TimeoutError:
             self._is_own_trouble = has_overslept(deadline)
             self.close(f"no connection within {CONNECT_SECONDS:g} s")
@@ -227,7 +250,7 @@ class _RmConnection(asyncio.Protocol):
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await initiate(link, kerberos, host)
             await link.hand_over(self)
-        except (SaslError, FatalReply, FramingError, DecodeError, EOFError, TimeoutError) as error:
+        except (FatalReply, FramingError, DecodeError, EOFError, TimeoutError) as error:
             self.close(f"the handshake failed: {str(error) or 'no reply'}")
         finally:
             if self._transport is None:
@@ -331,6 +354,10 @@ class _RmConnection(asyncio.Protocol):
             self._transport.write(self._endpoint.codec.control_frame(framing.PING_CALL_ID))
             self._sent_time = now
 
+    def close_as_shut_out(self, reason: str) -> None:
+        self._is_shut_out = True
+        self.close(reason)
+
     def close(self, reason: str) -> None:
         if self._closed:
             return
@@ -357,7 +384,8 @@ class _RmConnection(asyncio.Protocol):
     def _shows_unreachable(self) -> bool:
         """While another connection is open, the cause may be a burst of users."""
         never_opened = self._closed and self._transport is None
-        return never_opened and all(each._transport is None for each in self._endpoint.connections.values())
+        others = self._endpoint.connections.values()
+        return never_opened and (self._is_shut_out or all(each._transport is None for each in others))
 
     def _end_call(self, call_id: int, outcome: Outcome) -> None:
         if (waiting := self.pending.pop(call_id, None)) is not None:
