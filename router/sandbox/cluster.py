@@ -126,7 +126,9 @@ class SimulatedCluster:
 
     def _list(self, caller: Caller, request: pb.GetApplicationsRequestProto) -> Message:
         passes, wanted = summaries.list_filter(request, caller.user), set(request.application_states)
-        every = (self.report(each) for each in self.applications.values() if not wanted or each.state in wanted)
+        starts = summaries.start_range(request)
+        candidates = (each for each in self.applications.values() if starts[0] <= each.start_ms <= starts[1])
+        every = (self.report(each) for each in candidates if not wanted or each.state in wanted)
         limit = max(request.limit, 0) if request.HasField("limit") else None
         listed = islice((report for report in every if passes(summaries.of_report(report))), limit)
         return pb.GetApplicationsResponseProto(applications=listed)

@@ -93,6 +93,11 @@ def _is_in_queue(own: str, has_ended: bool, queue: str) -> bool:
     return queue in path.split(".") or f"{path}.".startswith(f"{full_path(queue)}.")
 
 
+def start_range(request: pb.GetApplicationsRequestProto) -> list[int]:
+    """An RM takes the two ends of a range in either order, and includes both."""
+    return sorted((request.start_begin, request.start_end if request.HasField("start_end") else _NO_LIMIT))
+
+
 def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[[Summary], bool]:
     """The filters of getApplications, as an RM applies them for `user`. The limit is not among them."""
     types = {text(each).lower() for each in request.application_types}
@@ -102,8 +107,7 @@ def list_filter(request: pb.GetApplicationsRequestProto, user: str) -> Callable[
         _tags(request.applicationTags),
     )
     queues = set(map(text, request.queues))
-    # An RM takes the two ends of a range in either order.
-    start = sorted((request.start_begin, request.start_end if request.HasField("start_end") else _NO_LIMIT))
+    start = start_range(request)
     finish = sorted((request.finish_begin, request.finish_end if request.HasField("finish_end") else _NO_LIMIT))
 
     is_own, name = request.scope == pb.OWN, text(request.name) if request.HasField("name") else None

@@ -18,7 +18,9 @@ _FRESH_SECONDS = 1.0
 # A record is stamped before its commit, which may take as long as the store's timeout.
 _COMMIT_SLACK_MS = 6000
 # How many of a member's last written records to try. With more changes than that, all is read again.
-_CATCH_UP_LIMITS = (50, 500, 4000)
+_CATCH_UP_LIMITS = (5, 50, 500, 4000)
+# Catching up asks the store twice for each member, and takes at most this share of the time.
+_CATCH_UP_SHARE = 0.1
 # Only a full read shows what was deleted. Those are spaced out to take at most this share of the time.
 _RESCAN_SHARE = 0.01
 _LEAST_RESCAN_SECONDS = 30.0
@@ -50,23 +52,28 @@ class IndexCache:
     def _forget(self) -> None:
         if self._refreshing is not None:
             self._refreshing.cancel()
+        if self.listing is not None:
+            self._federation.in_background(self.listing.empty())
         self.listing, self._refresh_due = None, 0.0
 
     async def _refresh(self) -> None:
+        started, pause = self._federation.now(), _FRESH_SECONDS
         try:
             with suppress(StoreUnavailable):  # The pages say so, and show how old the listing is.
-                started_ms, is_rescan_due = self._store.now_ms(), self._federation.now() >= self._rescan_due
-                if self.listing is None or is_rescan_due or not await self._catch_up(self.listing):
+                started_ms = self._store.now_ms()
+                if self.listing is not None and started < self._rescan_due and await self._catch_up(self.listing):
+                    pause = max(pause, (self._federation.now() - started) / _CATCH_UP_SHARE)
+                else:
                     await self._rescan()
                 self.as_of_ms = started_ms
         except StoreError as error:
             log.error("the console cannot read the store", reason=str(error))
         finally:
-            self._refreshing, self._refresh_due = None, self._federation.now() + _FRESH_SECONDS
+            self._refreshing, self._refresh_due = None, self._federation.now() + pause
 
     async def _rescan(self) -> None:
         started, listing = self._federation.now(), SearchIndex()
-        await listing.fill(self._store.scan_homes())
+        await listing.fill(self._store.scan_homes(), self.listing)
         self.listing, now = listing, self._federation.now()
         self._rescan_due = now + max(_LEAST_RESCAN_SECONDS, (now - started) / _RESCAN_SHARE)
 
@@ -77,7 +84,7 @@ class IndexCache:
                 homes = await self._written_since(member_id, closed, self.as_of_ms - _COMMIT_SLACK_MS)
                 if homes is None:
                     return False
-                async for some in in_turns(homes):
+                async for some in in_turns(homes, 50):
                     listing.update(some)
         return True
 

@@ -1,6 +1,5 @@
 """The store's applications in order of start, in a form that is quick to search."""
 
-import asyncio
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -61,17 +60,27 @@ class SearchIndex:
         self._by_id: dict[str, ApplicationRow] = {}
         self._oldest_first: list[ApplicationRow] = []
 
-    async def fill(self, pages: AsyncIterator[list[Home]]) -> None:
-        """Sorts each page and merges them, because one sort of everything could not be interrupted."""
-        runs = []
+    async def fill(self, pages: AsyncIterator[list[Home]], before: "SearchIndex | None") -> None:
+        """Sorts each page and merges them, because one sort of everything could not be interrupted.
+
+        Rows that have not changed are shared with the index that this one replaces.
+        """
+        runs, old_rows = [], before._by_id if before else {}
         async for page in pages:
             # Redis may give a record twice in one scan.
             fresh = {home.id: row for home in page if home.id not in self._by_id and (row := row_of(home))}
-            self._by_id |= fresh
-            runs.append(sorted(fresh.values(), key=_order))
-            await asyncio.sleep(0)
+            kept = [old if (old := old_rows.get(row.id)) == row and old else row for row in fresh.values()]
+            self._by_id.update((row.id, row) for row in kept)
+            runs.append(sorted(kept, key=_order))
         async for rows in in_turns(heapq.merge(*runs, key=_order)):
             self._oldest_first += rows
+
+    async def empty(self) -> None:
+        """Freeing all rows at once would stall every call."""
+        self._oldest_first = []
+        async for some in in_turns(range(len(self._by_id)), 5000):
+            for _ in some:
+                self._by_id.popitem()
 
     def update(self, homes: Iterable[Home]) -> None:
         for home in homes:
