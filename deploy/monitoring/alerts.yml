@@ -43,3 +43,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The routers use different versions of the placement policy."
+      - record: yarn_router:tls_certificate_days_left
+        expr: yarn_router_tls_certificate_left_seconds / 86400
+      - alert: YarnRouterCertificateEndsSoon
+        expr: yarn_router:tls_certificate_days_left < 14
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of router {{ $labels.instance }} ends within 14 days. Replace its files, and run `yarn-router doctor`."
+      - alert: YarnRouterCertificateEnds
+        expr: yarn_router:tls_certificate_days_left < 2
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of router {{ $labels.instance }} ends within 2 days, and HTTPS and gRPC will then fail."
+      # Whatever the site's ticket life, a ticket that is being renewed keeps at least a quarter of it.
+      - alert: YarnRouterTicketsRunOut
+        expr: yarn_router_kerberos_tickets_left_seconds <= 0.2 * max_over_time(yarn_router_kerberos_tickets_left_seconds[2d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Router {{ $labels.instance }} cannot renew its Kerberos tickets, and will lose its sub-clusters when they end. Run `yarn-router doctor`."
