@@ -80,10 +80,10 @@ async def _freeze(member: SubCluster, admin: YarnClient, routed: Driver, frozen:
     before, started = await _latencies(routed, other, 4), time.perf_counter()
     member.rms[0].send_signal(signal.SIGSTOP)
     stuck = asyncio.gather(*(routed.report(frozen) for _ in range(200)))
-    left, during = await asyncio.gather(asyncio.to_thread(until_health, "not answering"), _latencies(routed, other, 4))
+    left, during = await asyncio.gather(asyncio.to_thread(until_health, "paused"), _latencies(routed, other, 4))
     member.rms[0].send_signal(signal.SIGCONT)
     await stuck
-    await asyncio.to_thread(until_health, "warming up")
+    await asyncio.to_thread(until_health, "healthy")
     await asyncio.sleep(time.perf_counter() * 1000 % 1)  # to meet the probes at another point of their cycle
     return [left - started, *before, *during]
 

@@ -132,7 +132,8 @@ async def _proxying(federation: Federation, web: HttpClient, member: Member, use
         return
     keys = f"hadoop.proxyuser.{federation.router_caller.short_name}"
     try:
-        await ask_one(member, "getClusterMetrics", Caller(user), b"", federation.now() + _CALL_SECONDS)
+        deadline = federation.now() + member.latency.allowing(_CALL_SECONDS)
+        await ask_one(member, "getClusterMetrics", Caller(user), b"", deadline)
         yield _ok(member.id, f"The router may act for {user}.")
     except Unavailable as error:
         fix = doctor_credentials.handshake_fix(str(error)) or "See whether its RM is overloaded, and run this again."
@@ -174,6 +175,10 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
     if member.silence is not None:
         yield await _silence(federation, member)
         return
+    if member.lag is not None:
+        fix = "Look for long garbage collections and a full call queue in its RM, and run this again."
+        yield _warning(name, f"Its RM is {member.lag.value}, and has not answered the last probe.", fix)
+        return
     if member.refusal is not None:
         yield _error(name, f"It refuses the router: {member.refusal}", f"Let {user} call it, or set `router_user`.")
         return
@@ -185,10 +190,8 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
         yield _warning(
             name, f"It takes no new jobs: {member.obstacle}.", f"`subcluster uncordon {name}`, when it should."
         )
-    with suppress(ValueError):
-        for twin in await identity.members_at(federation, [member.active.address]):
-            if twin is not member:
-                yield _error(name, f"It is the same RM as {twin.id}.", "Keep one of the two ids.")
+    for twin in await identity.twins_of(federation, member):
+        yield _error(name, f"It is the same RM as {twin.id}.", "Keep one of the two ids.")
     for finding in _addresses(member):
         yield finding
     yield await _view_rights(federation, member)
@@ -224,7 +227,7 @@ def _addresses(member: Member) -> Iterator[Finding]:
 async def _view_rights(federation: Federation, member: Member) -> Finding:
     caller = federation.router_caller
     with suppress(Unavailable, HadoopError):
-        answer = await federation.ask(member, "getQueueUserAcls", None, _CALL_SECONDS)
+        answer = await federation.ask(member, "getQueueUserAcls", None, member.latency.allowing(_CALL_SECONDS))
         rights = pb.GetQueueUserAclsInfoResponseProto.FromString(answer).queueUserAcls
         if any(each.queueName == "root" and pb.QACL_ADMINISTER_QUEUE in each.userAcls for each in rights):
             return _ok(member.id, f"{caller.short_name} may see all its applications.")

@@ -51,13 +51,13 @@ async def answering(federation: Federation, addresses: Sequence[str]) -> dict[st
     return found
 
 
-async def members_at(federation: Federation, addresses: Sequence[str]) -> list[Member]:
+async def members_at(federation: Federation, addresses: Sequence[str], among: Sequence[Member] = ()) -> list[Member]:
     """The members whose RM is the one at these addresses. Raises ValueError unless they are of one RM or HA set."""
     (address, before), *others = (await answering(federation, addresses)).items()
     if others:
         raise ValueError(f"{address} and {others[0][0]} both answer, so they are not the RMs of one HA set")
     deadline = federation.now() + _CALL_SECONDS
-    outcomes = await ask_all(federation.members, _NEW, federation.router_caller, b"", deadline)
+    outcomes = await ask_all(among or federation.members, _NEW, federation.router_caller, b"", deadline)
     after = await _next_id(federation, address)
     await federation.refresh()
     if federation.issued_ids.includes(*before):
@@ -68,6 +68,15 @@ async def members_at(federation: Federation, addresses: Sequence[str]) -> list[M
         for member, outcome in outcomes.items()
         if isinstance(outcome, bytes) and before[0] == after[0] and before < _id_in(outcome) < after
     ]
+
+
+async def twins_of(federation: Federation, member: Member) -> list[Member]:
+    """The other members with the same RM. Only those that started with it are asked, or each would ask all."""
+    started = member.facts.cluster_timestamp
+    if alike := [each for each in federation.members if each is not member and each.facts.cluster_timestamp == started]:
+        with suppress(ValueError):
+            return await members_at(federation, [member.active.address], alike)
+    return []
 
 
 async def has_any(federation: Federation, addresses: Sequence[str], homes: Sequence[Home]) -> bool:

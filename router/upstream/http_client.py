@@ -19,7 +19,8 @@ from yarnproto.rpc.sasl import SaslError
 if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
 
-_QUICK = aiohttp.ClientTimeout(3)
+# For the router's own short questions, which a large RM may still take seconds over.
+_OWN_TIMEOUT = aiohttp.ClientTimeout(10, sock_connect=CONNECT_SECONDS)
 _SESSION_SECONDS = 300
 _COOKIE = "hadoop.auth"
 # Any node may answer the router's own questions. The longest answer is a daemon's settings.
@@ -187,7 +188,7 @@ class HttpClient:
     async def _get(self, url: str, query: Query, headers: dict[str, str]) -> Reply:
         try:
             headers = {"Accept": "application/json", **headers}
-            return await self._fetch("GET", url, query, _short_body, headers=headers, timeout=_QUICK)
+            return await self._fetch("GET", url, query, _short_body, headers=headers, timeout=_OWN_TIMEOUT)
         except NoReply as error:
             raise NotSent(str(error)) from None  # Nothing of the caller's has gone out.
 

@@ -1,13 +1,15 @@
 import asyncio
+import errno
 import json
 import os
 import signal
+from functools import partial
 
 import pytest
 
 from localrouter.child_process import RouterProcess
 from router.client import launch
-from router.core.calls import Caller
+from router.core.calls import Caller, OwnTrouble, Unreachable
 from router.core.members.endpoints import ask_once
 from router.core.members.warm_up import Recovery
 from router.sandbox.resource_manager import SimulatedRM
@@ -172,6 +174,24 @@ async def test_a_sick_member_leaves_placement_and_comes_back_cold(rig, fault):
     await rig.east.start() if fault == "stop" else rig.east.thaw()
     await until(lambda: east.obstacle is None)
     assert rig.starts(await rig.client.submit()) == {"west": 1}
+
+
+async def test_a_router_starts_beside_an_rm_that_is_slow_over_every_call(empty_rig):
+    rig, later = empty_rig, asyncio.get_running_loop().call_later
+    rm = await rig.add("slow")
+    rm.handle = partial(later, 1.6, rm.handle)
+    await rig.start_router(hold_seconds=60)
+    assert rig.starts(await rig.client.submit()) == {"slow": 1}
+
+
+@pytest.mark.parametrize("cause,kind", [(errno.EMFILE, OwnTrouble), (errno.ECONNREFUSED, Unreachable)])
+async def test_only_a_failure_that_is_not_the_routers_own_shows_an_rm_unreachable(monkeypatch, cause, kind):
+    async def fail(*_):
+        raise OSError(cause, os.strerror(cause))
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", fail)
+    with pytest.raises(kind):
+        await ask_once(connect("127.0.0.1:1"), "getClusterMetrics", Caller("alice"), b"", 5)
 
 
 def test_flapping_backs_off():

@@ -124,7 +124,8 @@ class Experience:
             self._learn(job.user, lessons.of_run(job, report, largest_mb, diagnostics, now_ms, is_largest))
 
     async def _ask_as_owner(self, home: Home, member: Member) -> None:
-        inquiry, deadline = application_inquiry(home.id), self._federation.now() + _CALL_SECONDS
+        inquiry = application_inquiry(home.id)
+        deadline = self._federation.now() + member.latency.allowing(_CALL_SECONDS)
         answer = await ask_one(member, inquiry.method, Caller(home.summary.user), inquiry.request, deadline)
         report = pb.GetApplicationReportResponseProto.FromString(answer).application_report
         if report.diagnostics != _HIDDEN:

@@ -62,7 +62,8 @@ class Twins:
     async def meant_by(self, call: Call, home: Home | None) -> Sighting | None:
         """The application that the call is about, if any member or the record knows one. It never guesses."""
         federation = self._federation
-        deadline = federation.now() + min((call.deadline - federation.now()) / 2, _SURVEY_SECONDS)
+        seconds = max((member.latency.allowing(_SURVEY_SECONDS) for member in federation.members), default=0)
+        deadline = federation.now() + min((call.deadline - federation.now()) / 2, seconds)
         sightings, doubts = await survey(federation.members, application_inquiry(call.key), call.caller, deadline)
         if home is not None and home.phase != Phase.ABSENT:
             member = await federation.home_of(home)

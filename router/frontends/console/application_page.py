@@ -10,7 +10,7 @@ from router.core.homes import summaries
 from router.core.methods import METHODS
 from router.frontends.console import links
 from router.frontends.console.application_list import describe_row
-from router.frontends.console.json_api import Json, ask, read
+from router.frontends.console.json_api import PATIENCE_SECONDS, Json, ask, read
 from router.frontends.console.search_index import row_of
 from router.frontends.http import CALLER
 from statestore.backend import StoreUnavailable
@@ -73,7 +73,8 @@ class ApplicationPage:
         if member is not None and member.silence is not None and not member.is_removed:
             raise HadoopError(errors.STANDBY, f"Sub-cluster {member.id} is not answering.")
         query = pb.GetApplicationReportRequestProto(application_id=proto_id)
-        call, answer = await ask(self._dispatcher, METHODS["getApplicationReport"], caller, query)
+        seconds = member.latency.allowing(PATIENCE_SECONDS) if member else PATIENCE_SECONDS
+        call, answer = await ask(self._dispatcher, METHODS["getApplicationReport"], caller, query, seconds)
         return call.member_id, pb.GetApplicationReportResponseProto.FromString(answer).application_report
 
     async def _summary(self, caller: Caller, application_id: str) -> Json | None:

@@ -61,7 +61,8 @@ async def ask_member(
 
         return await hold(call, attempt)
 
-    return (await ask(dispatcher, replace(METHODS[name], handler=handler), caller, request, seconds))[1]
+    method = replace(METHODS[name], handler=handler)
+    return (await ask(dispatcher, method, caller, request, member.latency.allowing(seconds)))[1]
 
 
 async def read(dispatcher: Dispatcher, method: Method, caller: Caller, request: Message) -> Any:

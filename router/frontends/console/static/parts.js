@@ -8,7 +8,8 @@ const TYPING_PAUSE_MS = 150;
 const TONES = {
   good: ["healthy", "succeeded", "passed", "met"],
   busy: ["running", "preparing", "fault", "recovering", "in force"],
-  warn: ["cordoned", "draining", "warming up", "no nodes", "accepted", "stopped", "decommissioning", "stale"],
+  warn: ["cordoned", "draining", "warming up", "paused", "overloaded", "no nodes", "accepted", "stopped",
+    "decommissioning", "stale"],
   bad: ["not answering", "refusing probes", "failed", "unhealthy", "lost", "missed"],
 };
 
