@@ -78,6 +78,9 @@ class Backend(Protocol):
     async def read(self, kinds: Sequence[str] | None) -> tuple[int, list[Document]]:
         """The store's time in milliseconds, and all documents of these kinds (None: of every kind)."""
 
+    async def page_of(self, kind: str, cursor: str) -> tuple[list[Document], str | None]:
+        """Some documents of a kind, and the cursor for more, if there are. The first is "". One may come twice."""
+
     async def get(self, kind: str, key: str) -> Document | None: ...
 
     async def put(self, document: Document, expected_version: int) -> bool:

@@ -189,6 +189,16 @@ class StateStore:
     async def all(self, kind: Kind[Record]) -> dict[str, Record]:
         return kind.select(await self.read([kind.name]))
 
+    async def each(self, kind: Kind[Record]) -> AsyncIterator[tuple[str, Record]]:
+        """For a kind that grows with the number of users or jobs. It is no snapshot, and a key may come twice."""
+        cursor: str | None = ""
+        while cursor is not None:
+            async with self._bulk_reads:
+                page, cursor = await self._call(self.backend.page_of, kind.name, cursor)
+            async for some in in_turns(page, _DECODED_AT_ONCE):
+                for document in some:
+                    yield document.key, kind.decode(document)
+
     async def update(self, kind: Kind[Record], key: str, change: Callable[[Record | None], Record]) -> Record:
         """Applies `change` atomically. It runs again whenever another writer came first."""
         while True:

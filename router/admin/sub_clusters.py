@@ -123,7 +123,7 @@ async def _is_same_cluster(federation: Federation, member: Member, new: SubClust
         return True
     if member.silence is None:
         return False
-    homes = await federation.store.list_homes(member.id, closed=False)
+    homes = await federation.store.list_homes(member.id, closed=False, limit=1000)  # Some may be reservations.
     homes += await federation.store.list_homes(member.id, closed=True, limit=identity.APPLICATIONS_TO_TRY)
     return await identity.has_any(federation, new.client_addresses, homes)
 

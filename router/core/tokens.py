@@ -16,6 +16,7 @@ from router.core.calls import Call, Caller
 from router.core.federation import Federation
 from router.core.homes.summaries import text
 from router.core.retry import hold
+from statestore.batching import in_turns
 from statestore.store import CANCELLED_TOKENS, ONLY, Kind
 from yarnproto import errors, ids, pb, token_formats
 from yarnproto.errors import HadoopError
@@ -208,10 +209,11 @@ class Tokens:
 
     async def tend(self) -> None:
         """Forgets what has expired, and renews what running applications carry."""
-        carried, now = await self._store.all(CARRIED), self._store.now_ms()
+        carried = {application_id: tokens async for application_id, tokens in self._store.each(CARRIED)}
+        now = self._store.now_ms()
         running = await self._running(carried)
         in_use = {sequence for application_id in running for sequence in carried[application_id]}
-        for sequence, grant in (await self._store.all(GRANTS)).items():
+        async for sequence, grant in self._store.each(GRANTS):
             is_due = grant.expires_ms < now + RENEWAL_MS // 2
             if grant.expires_ms < now:
                 await self._store.remove(GRANTS, sequence)
@@ -225,8 +227,11 @@ class Tokens:
                 await self._store.remove(SIGNING_KEYS, key_id)
 
     async def _running(self, application_ids: Iterable[str]) -> set[str]:
-        homes = await asyncio.gather(*map(self._store.get_home, application_ids))
-        return {home.id for home in homes if home and not home.phase.is_closed}
+        running = set[str]()
+        async for some in in_turns(application_ids, 200):
+            homes = await asyncio.gather(*map(self._store.get_home, some))
+            running.update(home.id for home in homes if home and not home.phase.is_closed)
+        return running
 
 
 def _digest(identifier: bytes) -> str:

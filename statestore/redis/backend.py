@@ -29,7 +29,7 @@ _SWAP_DOCUMENT = files(__package__).joinpath("swap_document.lua").read_text()
 _LIST_HOMES = files(__package__).joinpath("list_homes.lua").read_text()
 _CREATE_FORMAT = "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])"
 _TRY_WRITING = "redis.call('SET', KEYS[1], ARGV[1]) return redis.call('DEL', KEYS[1])"
-_PAGE = 2000
+_PAGE = 500
 _REPLICATION_MS = 2000
 # By the names under which a server shows them.
 _SAFE_SETTINGS = {
@@ -155,6 +155,12 @@ class RedisBackend:
             for key, value in values.items()
         ]
         return seconds * 1000 + microseconds // 1000, found
+
+    async def page_of(self, kind: str, cursor: str) -> tuple[list[Document], str | None]:
+        with _translated():
+            following, values = await self._redis.hscan(_documents(kind), int(cursor or 0), count=_PAGE)
+        page = [_document(kind, key.decode(), value) for key, value in values.items()]
+        return page, str(following) if following else None
 
     async def get(self, kind: str, key: str) -> Document | None:
         with _translated():

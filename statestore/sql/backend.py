@@ -29,7 +29,7 @@ from statestore.sql.tables import documents, homes
 
 T = TypeVar("T")
 
-_PAGE = 2000
+_PAGE = 500
 # Another router may be creating the tables, from far away.
 _SCHEMA_LOCK_SECONDS = 60
 _HAS_ID = homes.c.id.in_(bindparam("ids", expanding=True))
@@ -119,6 +119,11 @@ class SqlBackend:
         """Behind a pooler, no connection breaks in a failover. It must end the era all the same, as an outage does."""
         if self._server not in (None, server):
             raise StoreUnavailable("the server has restarted, or another has taken its place")
+
+    async def page_of(self, kind: str, cursor: str) -> tuple[list[Document], str | None]:
+        query = select(documents).filter_by(kind=kind).where(documents.c.name > cursor).order_by(documents.c.name)
+        page = await self._run(lambda connection: [Document(*row) for row in connection.execute(query.limit(_PAGE))])
+        return page, page[-1].key if len(page) == _PAGE else None
 
     async def get(self, kind: str, key: str) -> Document | None:
         query = select(documents).filter_by(kind=kind, name=key)

@@ -94,6 +94,9 @@ class Database:
     def read(self, kinds):
         return int((EPOCH + self._clock()) * 1000), [each for each in self.documents.values() if each.kind in kinds]
 
+    def page_of(self, kind, cursor):
+        return self.read([kind])[1], None
+
     def get(self, kind, key):
         return self.documents.get((kind, key))
 

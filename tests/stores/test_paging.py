@@ -1,12 +1,13 @@
 """Long reads of homes go page by page, and leave room for claims."""
 
 import asyncio
+import sys
 
 from msgspec.structs import replace
 
 from statestore import store as store_module
-from statestore.store import Swap
-from tests.stores.test_contract import home, insert
+from statestore.store import Kind, Swap
+from tests.stores.test_contract import NOTES, home, insert
 
 
 async def test_pages_give_each_home_once_however_many_share_a_millisecond(store, monkeypatch):
@@ -44,3 +45,16 @@ async def test_a_claim_passes_any_number_of_waiting_reads(store, monkeypatch):
     assert len(reading) == 2
     may_go_on.set()
     assert all(len(each) == 1 for each in await reads)
+
+
+async def test_documents_of_one_kind_come_page_by_page(store, monkeypatch):
+    monkeypatch.setattr(sys.modules[type(store.backend).__module__], "_PAGE", 4)
+    notes = {f"{letter}{number}": "x" * 100 for letter in "aB" for number in range(6)}
+    for key, text in notes.items():
+        await store.update(NOTES, key, lambda _, text=text: text)
+    await store.update(Kind("other", str), "a0", lambda _: "y")
+    seen = {}
+    async for key, text in store.each(NOTES):
+        seen[key] = text
+        await store.remove(NOTES, key)
+    assert seen == notes

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Hashable
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf.message import Message
 
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.members.member import Member
+from router.core.merges.pace import Pace
 from router.core.merges.parts import Merge, Parts, StandIn
+from statestore.batching import in_turns
 from yarnproto import pb
+
+_DEARER_THAN_A_LIST = 20
 
 
 async def concatenate(parts: Parts) -> bytes:
@@ -34,16 +38,54 @@ def add_fields(total: Message, others: list[Any]) -> None:
         setattr(total, field.name, sum(map(attrgetter(field.name), everyone)))
 
 
+class _Union:
+    """Adds to a message's repeated fields the values that they lack."""
+
+    __slots__ = ("_message", "_present")
+
+    def __init__(self, message: Message) -> None:
+        self._message = message
+        self._present: dict[str, set[Hashable]] | None = None  # Most entries never meet another.
+
+    def add(self, other: Message) -> None:
+        self._present = self._present or {}
+        for field, values in other.ListFields():
+            if field.is_repeated:
+                own = getattr(self._message, field.name)
+                if field.name not in self._present:
+                    self._present[field.name] = set(map(_identity, own))
+                present = self._present[field.name]
+                for each in values:
+                    if (identity := _identity(each)) not in present:
+                        present.add(identity)
+                        own.append(each)
+
+
+def _identity(value: Any) -> Hashable:
+    return value.SerializePartialToString() if isinstance(value, Message) else cast(Hashable, value)
+
+
 def per_key(entries_field: str, *key_fields: str) -> Merge:
     """One entry per key. Its repeated fields are united, and the first member's other fields stand."""
     key = attrgetter(*key_fields)
 
     async def merge(parts: Parts) -> bytes:
-        response = parts.call.method.response_type.FromString(parts.joined())
-        entries = getattr(response, entries_field)
-        _unite_repeated_fields(response, skip=entries_field)
-        merge_entries(entries, key, _unite_entries)
-        return response.SerializePartialToString()
+        merged, pace = parts.call.method.response_type(), Pace()
+        entries, others = getattr(merged, entries_field), _Union(merged)
+        unions: dict[Hashable, _Union] = {}
+        for answer in parts.answers.values():
+            await pace.after(len(answer) * _DEARER_THAN_A_LIST)
+            response = type(merged).FromString(answer)
+            async for some in in_turns(getattr(response, entries_field)):
+                for entry in some:
+                    if (name := key(entry)) in unions:
+                        unions[name].add(entry)
+                    else:
+                        entries.append(entry)
+                        unions[name] = _Union(entries[-1])
+            response.ClearField(entries_field)
+            others.add(response)
+        return merged.SerializePartialToString()
 
     return merge
 
@@ -64,21 +106,6 @@ def keep_only(entries: Any, kept: list[Any]) -> None:
     count = len(entries)
     entries.extend(kept)
     del entries[:count]
-
-
-def _unite_entries(group: list[Any]) -> None:
-    for other in group[1:]:
-        for field, values in other.ListFields():
-            if field.is_repeated:
-                getattr(group[0], field.name).extend(values)
-    _unite_repeated_fields(group[0])
-
-
-def _unite_repeated_fields(message: Message, skip: str = "") -> None:
-    for field, values in message.ListFields():
-        if field.is_repeated and field.name != skip:
-            distinct = {each.SerializePartialToString() if field.message_type else each: each for each in values}
-            keep_only(values, list(distinct.values()))
 
 
 def _choose_profile(name: str, sizes: list[pb.ResourceProto]) -> pb.ResourceProto:

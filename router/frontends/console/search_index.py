@@ -14,6 +14,7 @@ from yarnproto import ids, pb
 
 _STATE_NAMES = {int(number): name for name, number in pb.YarnApplicationStateProto.items()}
 _STATUS_NAMES = {int(number): name.removeprefix("APP_") for name, number in pb.FinalApplicationStatusProto.items()}
+_FREED_AT_ONCE = 1000
 _order = attrgetter("start_ms", "id")
 
 
@@ -77,10 +78,10 @@ class SearchIndex:
 
     async def empty(self) -> None:
         """Freeing all rows at once would stall every call."""
-        self._oldest_first = []
-        async for some in in_turns(range(len(self._by_id)), 5000):
-            for _ in some:
-                self._by_id.popitem()
+        async for _ in in_turns(range(len(self._oldest_first)), _FREED_AT_ONCE):
+            for row in self._oldest_first[-_FREED_AT_ONCE:]:
+                del self._by_id[row.id]
+            del self._oldest_first[-_FREED_AT_ONCE:]
 
     def update(self, homes: Iterable[Home]) -> None:
         for home in homes:
