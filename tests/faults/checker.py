@@ -87,9 +87,13 @@ class History:
         # A run leaves no trace once the store has lost its record and the RM has forgotten it too.
         rewinds = self.records_rewound[home_id]
         runs = [stay for stay in stays if stay.ran]
+        # An RM may keep a job that it has refused, as FAILED. That is no run, and the job may move once it is gone.
+        refusals = self.refusals.get(home_id, ())
         if any(
             first.member != second.member
-            and not (first.end < second.start and any(at < second.start for at in rewinds))
+            and not (
+                first.end < second.start and (first.member in refusals or any(at < second.start for at in rewinds))
+            )
             for first, second in combinations(runs, 2)
         ):
             yield "ran in two sub-clusters"
@@ -101,7 +105,8 @@ class History:
         first_run = runs[:1]
         for moment in self.records_deleted[home_id]:
             # No sweep looks for reservations, so one whose record went back in time may be left without any.
-            is_excused = ids.is_reservation(home_id) and any(at < moment for at in rewinds)
+            # Just after a rewind, a claim that was never sent may also have taken the lost record's place.
+            is_excused = any(at < moment and (ids.is_reservation(home_id) or moment < at + 5) for at in rewinds)
             if not is_excused and any(stay.start < moment < min(stay.finished, stay.end) for stay in first_run):
                 yield "a live record was deleted"
         for each in self.exchanges[home_id]:

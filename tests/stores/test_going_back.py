@@ -218,9 +218,10 @@ async def test_a_copy_is_not_merged_into_another_federations_store(rig, url, sto
     assert list(await store.all(MEMBERS)) == ["north"]
 
 
-async def test_a_submit_waits_for_one_whose_claim_was_lost_on_its_way(rig, url, store):
+@pytest.mark.parametrize("id_of_an_rm", [None, "application_1234_0001"])
+async def test_a_submit_waits_for_one_whose_claim_was_lost_on_its_way(rig, url, store, id_of_an_rm):
     await rig.restart_router(store=url, hold_seconds=0.5)
-    application_id = await rig.client.new_id()
+    application_id = id_of_an_rm or await rig.client.new_id()
     restore = await back_up(store)
     await next_beat(rig)
     await restore()

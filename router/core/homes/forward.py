@@ -8,7 +8,7 @@ from router.core.calls import Call, NoReply, NotSent, Outcome, Unavailable
 from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.ledger import CLAIM_GRACE_SECONDS, Ledger, may_have_twin
-from router.core.homes.new_ids import is_of_this_era, may_be_trusted
+from router.core.homes.new_ids import is_of_this_era
 from router.core.homes.search import Inquiry, Sighting, application_inquiry, is_secondary, reservation_inquiry, search
 from router.core.homes.twins import ambiguous
 from router.core.members.fanout import relay
@@ -72,7 +72,7 @@ class Forwarder:
             home = await self._verified(call, home_id, recorded, inquiry())
             if home is not None and (home is not recorded or home.phase.was_accepted):
                 return home
-            if pause <= 0 or not may_be_trusted(home_id, now_ms):
+            if pause <= 0:
                 return None
             call.waits_for(f"the state store may have lost an earlier submit of {home_id}")
             await asyncio.sleep(pause)
