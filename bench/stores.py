@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -13,7 +14,7 @@ import psutil
 
 from localrouter.child_process import RouterProcess
 from localrouter.driver import Driver
-from localstores import SERVERS
+from localstores import SERVERS, VARIANTS
 from router import settings
 from router.core.calls import Caller
 from router.runtime.open_store import store_for
@@ -23,7 +24,7 @@ from router.sandbox.resource_manager import SimulatedRM
 from router.sweep import Sweeper
 from statestore.backend import Premise
 from statestore.records import Home, Phase, Placement, Summary
-from statestore.store import StateStore, Swap
+from statestore.store import MEMBERS, ONLY, PULSE, StateStore, Swap
 from yarnproto import pb
 
 _LIVE = 1000
@@ -45,12 +46,12 @@ async def _fill(store: StateStore, numbers: range) -> None:
         await asyncio.gather(*(store.swap_home(Swap(home.id, None, home)) for home in homes))
 
 
-async def _median_ms(work: Callable[[], Awaitable[object]], times: int) -> float:
+async def _median_ms(work: Callable[[], Awaitable[object]], times: int, clock: Callable[[], float] = time.perf_counter) -> float:
     durations = []
     for _ in range(times):
-        started = time.perf_counter()
+        started = clock()
         await work()
-        durations.append(time.perf_counter() - started)
+        durations.append(clock() - started)
     return median(durations) * 1000
 
 
@@ -82,21 +83,25 @@ async def _measure(name: str, url: str, sizes: Sequence[int], directory: Path) -
             await asyncio.gather(*(direct.submit() for _ in range(_LIVE)))
         random, fresh = Random(0), count()
 
-        def claim() -> Awaitable[object]:
+        async def claim(premise: Premise) -> None:
             home = Home(f"application_1_{next(fresh)}", "only", "n", 1, Phase.ABSENT, _ENDED, Placement("timed"))
-            return store.swap_home(Swap(home.id, None, home, Premise()))
+            assert await store.swap_home(Swap(home.id, None, home, premise))
 
         for filled, size in zip([0, *sizes], sizes, strict=False):
             await _fill(store, range(filled, size))
             async with running(chosen) as server:
                 sweep = await _median_ms(Sweeper(server.dispatcher.core).sweep, 7)
+            pulse, member = await store.get(PULSE, ONLY), await store.get(MEMBERS, "only")
+            assert pulse and member
+            lone_claim = partial(claim, Premise(member.incarnation, pulse.era))
             look_up = await _median_ms(lambda: store.get_home(_ended_id(random.randrange(size))), 500)  # noqa: B023
-            times = f"{look_up:.2f} ms | {await _median_ms(claim, 500):.2f} ms | {sweep:.0f} ms"
+            claim_ms, claim_cpu_ms = await _median_ms(lone_claim, 500), await _median_ms(lone_claim, 500, time.process_time)
+            times = f"{look_up:.2f} ms | {claim_ms:.2f} ms | {claim_cpu_ms:.2f} ms | {sweep:.0f} ms"
             print(f"| {name} | {size:,} | {times} | {await _memory_mb(url, rm, directory, size):.0f} MB |", flush=True)
 
 
 async def run(names: Sequence[str], sizes: Sequence[int]) -> None:
-    print("| Store | Homes | Look-up | Lone claim | Sweep | Router's memory |\n|---|---|---|---|---|---|")
+    print("| Store | Homes | Look-up | Lone claim | Its CPU | Sweep | Router's memory |\n|---|---|---|---|---|---|---|")
     for name in names:
-        with SERVERS[name]() as server, tempfile.TemporaryDirectory() as directory:
+        with (SERVERS | VARIANTS)[name]() as server, tempfile.TemporaryDirectory() as directory:
             await _measure(name, server.new_url(), sizes, Path(directory))

@@ -11,11 +11,12 @@ import pytest
 
 from localrouter.child_process import RouterProcess
 from localrouter.driver import Driver
-from localstores import SERVERS, RedisWithSentinel
+from localstores import SERVERS, VARIANTS
 from router.core.calls import Unavailable
 from statestore.records import SubClusterInfo
 from statestore.store import MEMBERS
 from tests.rig import fails_with, until
+from tests.stores.conftest import ALL_SERVERS
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
@@ -90,13 +91,16 @@ async def test_two_routers_race_on_every_id_while_one_is_killed(federation, serv
     [
         *((name, "restart") for name in ("postgresql", "mysql", "redis")),
         ("sentinel", "failover"),
+        *(pytest.param(name, "restart", marks=pytest.mark.full) for name in VARIANTS),
         *(pytest.param(name, "freeze", marks=pytest.mark.full) for name in ("postgresql", "mysql", "redis")),
     ],
 )
 async def test_a_store_outage_under_load(federation, name, fault):
     rig = federation
-    server = rig.enter_context({**SERVERS, "sentinel": RedisWithSentinel}[name]())
+    server = rig.enter_context(ALL_SERVERS[name]())
     url = server.new_url()
+    if name == "pgbouncer":
+        server = server.server  # The pooler stays up, and keeps the routers' connections open.
     routers = [await start_router(rig, url, each, hold_seconds=1) for each in ("first", "second")]
     drivers = [rig.driver(router.rpc) for router in routers]
     acknowledged, polls = [], Counter()
