@@ -46,7 +46,9 @@ async def _fill(store: StateStore, numbers: range) -> None:
         await asyncio.gather(*(store.swap_home(Swap(home.id, None, home)) for home in homes))
 
 
-async def _median_ms(work: Callable[[], Awaitable[object]], times: int, clock: Callable[[], float] = time.perf_counter) -> float:
+async def _median_ms(
+    work: Callable[[], Awaitable[object]], times: int, clock: Callable[[], float] = time.perf_counter
+) -> float:
     durations = []
     for _ in range(times):
         started = clock()
@@ -95,7 +97,10 @@ async def _measure(name: str, url: str, sizes: Sequence[int], directory: Path) -
             assert pulse and member
             lone_claim = partial(claim, Premise(member.incarnation, pulse.era))
             look_up = await _median_ms(lambda: store.get_home(_ended_id(random.randrange(size))), 500)  # noqa: B023
-            claim_ms, claim_cpu_ms = await _median_ms(lone_claim, 500), await _median_ms(lone_claim, 500, time.process_time)
+            claim_ms, claim_cpu_ms = (
+                await _median_ms(lone_claim, 500),
+                await _median_ms(lone_claim, 500, time.process_time),
+            )
             times = f"{look_up:.2f} ms | {claim_ms:.2f} ms | {claim_cpu_ms:.2f} ms | {sweep:.0f} ms"
             print(f"| {name} | {size:,} | {times} | {await _memory_mb(url, rm, directory, size):.0f} MB |", flush=True)
 

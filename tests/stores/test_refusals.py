@@ -17,12 +17,11 @@ from statestore.backend import StoreUnavailable, WritesRefused
 from statestore.outages import Breaker
 from statestore.records import Phase
 from tests.faults.world import VirtualTimeLoop
-from tests.rig import fails_with, until
+from tests.rig import until
 from tests.routing.test_metrics import scrape
 from tests.stores.conftest import ALL_SERVERS
 from tests.stores.link import Link
 from tests.stores.test_contract import home, insert
-from yarnproto import errors
 
 full = pytest.mark.full
 
