@@ -92,10 +92,11 @@ async def _store(federation: Federation) -> AsyncIterator[Finding]:
                 await store.breaker.call(store.backend.try_writing, 1)
     except (StoreUnavailable, StoreError) as error:
         yield _error("store", f"It does not answer: {error}", "Start it, or check the router's `store` setting.")
-        return
     if refusal := store.breaker.refusal:
         fix = "Make room on it, or let the address in `store` lead to a primary that can commit."
         yield _error("store", f"It takes no writes, so no job can be submitted: {refusal}", fix)
+    if store.breaker.outage:
+        return
     if unchecked := ", ".join(f"`{setting}`" for setting in store.backend.unchecked):
         yield _warning("store", f"It hides settings, so this was not checked: {unchecked}.", "Ask whoever runs it.")
     elif store.backend.may_lose_writes:
@@ -190,8 +191,9 @@ async def _member(federation: Federation, web: HttpClient, member: Member) -> As
         yield _warning(
             name, f"It takes no new jobs: {member.obstacle}.", f"`subcluster uncordon {name}`, when it should."
         )
-    for twin in await identity.twins_of(federation, member):
-        yield _error(name, f"It is the same RM as {twin.id}.", "Keep one of the two ids.")
+    with suppress(StoreUnavailable, StoreError):  # The store has a finding of its own.
+        for twin in await identity.twins_of(federation, member):
+            yield _error(name, f"It is the same RM as {twin.id}.", "Keep one of the two ids.")
     for finding in _addresses(member):
         yield finding
     yield await _view_rights(federation, member)

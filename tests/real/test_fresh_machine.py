@@ -1,6 +1,6 @@
-"""The README's first two commands, on a Debian that has only Python, git and make.
+"""The README's first two commands, on a Debian that has only Python, git and make, and micromamba for the tests.
 
-It tries the last commit, and downloads from wherever this machine's apt, pip and Maven do.
+It tries the last commit, and downloads from wherever this machine's apt, pip, Maven and micromamba do.
 """
 
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from localhadoop.java import require_program
 from tests.demo import printed_commands, read_welcome
 
 PROJECT = Path(__file__).parents[2]
@@ -50,6 +51,7 @@ def copy_download_settings(root):
         "/etc/pip.conf": "etc/pip.conf",
         "/usr/local/share/ca-certificates": "usr/local/share/ca-certificates",
         "~/.config/pip": "root/.config/pip",
+        "~/.condarc": "root/.condarc",
         "~/.pip": "root/.pip",
         "~/.m2/settings.xml": "root/.m2/settings.xml",
     }
@@ -102,4 +104,5 @@ def test_make_demo_its_printed_commands_and_make_test(root):
     # `make check` goes first, or it would find all that it needs installed.
     some_tests = f"PYTEST_ADDOPTS='-rp -k \"{ON_STORES} or {ON_HADOOP}\"'"
     assert ON_STORES in run(*typed(root, "/yarn-router", f"{some_tests} make check"))
+    shutil.copy(require_program("micromamba", "it"), root / "usr/bin")
     assert ON_HADOOP in run(*typed(root, "/yarn-router", f"{some_tests} make test"))
