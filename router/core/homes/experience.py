@@ -19,7 +19,6 @@ from router.core.homes.search import application_inquiry
 from router.core.members.fanout import ask_one
 from router.core.members.member import Member
 from statestore.backend import StoreError, StoreUnavailable
-from statestore.batching import in_turns
 from statestore.records import Home
 from yarnproto import pb, states
 from yarnproto.errors import HadoopError
@@ -31,7 +30,6 @@ _FRESH_SECONDS = 1.0
 _ENTRIES_KEPT = 200_000
 _UNREAD = (float("-inf"), NOTHING_LEARNED)
 _MOST_UNWRITTEN = 100
-_RECORDS_AT_ONCE = 200
 _CALL_SECONDS = 5.0
 _HIDDEN = "N/A"  # the diagnostics that an RM gives a caller who may not view the application
 
@@ -163,7 +161,6 @@ class Experience:
 
     async def forget_old(self) -> None:
         oldest = lessons.day_of(self._store.now_ms()) - lessons.KEPT_DAYS
-        async for documents in in_turns(await self._store.read([LESSONS.name]), _RECORDS_AT_ONCE):
-            for document in documents:
-                if lessons.AGES.decode(document).day < oldest:
-                    await self._store.remove(LESSONS, document.key)
+        async for key, age in self._store.each(lessons.AGES):
+            if age.day < oldest:
+                await self._store.remove(LESSONS, key)
