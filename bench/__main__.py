@@ -15,6 +15,7 @@ from bench import (
     relay,
     scale,
     side_by_side,
+    stalls,
     stock,
     stores,
     table,
@@ -66,6 +67,16 @@ def large_federation(*, sub_clusters: tuple[int, ...] = (50, 200), store: str = 
     """Polls beside the largest list and policy, with 1,500 applications and 100 users for each sub-cluster."""
     contenders.pin_the_rig()
     uvloop.run(scale.run(sub_clusters, store))
+
+
+@app.command(name="stalls")
+def loop_holds(*, sub_clusters: int = 200, only: str = "") -> None:
+    """The longest hold of the event loop by each kind of input, at its limit.
+
+    Args:
+        only: Just the rows whose title has this regular expression.
+    """
+    uvloop.run(stalls.run(sub_clusters, only))
 
 
 @app.command

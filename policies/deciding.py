@@ -13,7 +13,7 @@ from policies.model import Job, MemberView, Refusal
 from policies.rules import Rule, RuleSet
 from yarnproto import resources
 
-_NOT_TARGETED = "not among the rule's targets"
+NOT_TARGETED = "not among the rule's targets"
 
 
 class Verdict(Enum):
@@ -34,7 +34,7 @@ class Decision:
     doubt: str = ""  # why the best candidate may not run it
 
     def explanation(self) -> str:
-        reasons = "; ".join(f"{each}: {reason}" for each, reason in self.rejected.items() if reason != _NOT_TARGETED)
+        reasons = "; ".join(f"{each}: {reason}" for each, reason in self.rejected.items() if reason != NOT_TARGETED)
         return f"rule {self.rule.name}: {self.refusal or reasons or 'it targets no sub-cluster'}"
 
 
@@ -52,7 +52,7 @@ def decide(
     outlooks = foresee(job, [member for tier in tiers for member in tier])
     if len(outlooks) < len(members):
         targeted = {each.member.id for each in outlooks}
-        decision.rejected = {member.id: _NOT_TARGETED for member in members if member.id not in targeted}
+        decision.rejected = {member.id: NOT_TARGETED for member in members if member.id not in targeted}
     if excluded:
         decision.rejected = {**excluded, **decision.rejected}
         outlooks = [each for each in outlooks if each.member.id not in excluded]

@@ -9,6 +9,7 @@ from yarnproto import pb
 from yarnproto.rpc.framing import delimited, take_delimited
 
 _CREDENTIALS = b"HDTS"
+_MOST_TOKENS_READ = 5000
 
 
 def _sized(data: bytes) -> bytes:
@@ -61,15 +62,17 @@ def to_credentials(by_alias: Mapping[str, pb.TokenProto]) -> bytes:
 
 
 def in_credentials(credentials: bytes) -> list[pb.TokenProto]:
+    """Only the first few thousand: a submission has room for a million."""
     if credentials.startswith(_CREDENTIALS + b"\x01"):
         try:
-            return [each.token for each in pb.CredentialsProto.FromString(take_delimited(credentials, 5)[0]).tokens]
+            named = pb.CredentialsProto.FromString(take_delimited(credentials, 5)[0]).tokens
+            return [each.token for each in named[:_MOST_TOKENS_READ]]
         except DecodeError as error:
             raise ValueError(str(error)) from None
     if not credentials.startswith(_CREDENTIALS + b"\x00"):
         raise ValueError("these are not Hadoop's credentials")
     reader, tokens = _Reader(credentials[5:]), []
-    for _ in range(reader.count()):
+    for _ in range(min(reader.count(), _MOST_TOKENS_READ)):
         reader.sized()  # its alias
         tokens.append(reader.token())
     return tokens

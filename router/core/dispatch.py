@@ -10,6 +10,7 @@ from time import perf_counter
 import structlog
 from google.protobuf.message import DecodeError
 
+from router.core import request_sizes
 from router.core.budget import SMALL_BYTES, TURN_SECONDS, Outgrown, Room
 from router.core.calls import ANONYMOUS, Answer, Call, Outcome, Reply, Route, Unavailable, discard
 from router.core.context import Core
@@ -126,6 +127,8 @@ class Dispatcher:
             raise over_limit("you have too many calls in flight", "calls_per_user")
         if self._in_flight >= self._limits.calls and not method.for_administrators:
             raise over_limit("too many calls are in flight", "calls")
+        if weight > 1:
+            request_sizes.refuse_long(method, size, self._limits)
         if weight > 1 and not self._budget.pin(_request_bytes(weight)):
             raise over_limit("too many large requests are in flight", "buffered_bytes")
         self._in_flight_by_user[user] = own + weight
@@ -137,6 +140,8 @@ class Dispatcher:
             )
         except DecodeError as error:
             raise HadoopError(errors.INVALID_PROTOBUF, str(error)) from None
+        if weight > 1:
+            request_sizes.refuse_crowded(call.message)
 
     def _admit_submit(self, call: Call) -> None:
         """Also for whatever else leaves a record, such as a token."""

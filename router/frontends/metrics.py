@@ -4,9 +4,9 @@ import asyncio
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,6 +50,14 @@ _Series = tuple[str, tuple[str, ...], list[float]]
 _Totals = dict[str, dict[tuple[str, ...], list[float]]]
 
 
+class _Scrape:
+    def __init__(self, *parts: Iterable["Metric"]) -> None:
+        self._parts = parts
+
+    def collect(self) -> Iterable["Metric"]:
+        return chain(*self._parts)
+
+
 class Metrics:
     def __init__(
         self, dispatcher: Dispatcher, time_left: Callable[[], dict[str, float]], directory: Path | None
@@ -71,7 +79,11 @@ class Metrics:
             generate_latest,
         )  # A router that nobody scrapes is smaller.
 
-        return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        self._share()  # What one scrape has seen, the next must see from any worker.
+        own, member_ids = self._own(), [member.id for member in self._dispatcher.federation.members]
+        # Each pair of a method and a sub-cluster has ten lines.
+        body = await asyncio.to_thread(generate_latest, _Scrape(self._counted(own, member_ids), list(self._present())))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     def _own(self) -> list[_Series]:
         counters, long_ago = self._dispatcher.federation.counters, time.perf_counter() - _HELD_SECONDS
@@ -93,9 +105,8 @@ class Metrics:
             draft.write_bytes(msgspec.json.encode(self._own()))
             draft.replace(self._directory / self._file_name)
 
-    def _totals(self) -> _Totals:
-        self._share()  # What one scrape has seen, the next must see from any worker.
-        every = [] if self._directory else self._own()
+    def _totals(self, own: list[_Series]) -> _Totals:
+        every = [] if self._directory else own
         for file in self._directory.glob("*.json") if self._directory else ():
             has_ended = time.time() - file.stat().st_mtime > _ENDED_SECONDS
             shared = msgspec.json.decode(file.read_bytes(), type=list[_Series])
@@ -105,10 +116,11 @@ class Metrics:
             totals[name][labels] = list(map(sum, zip_longest(totals[name].get(labels, ()), numbers, fillvalue=0)))
         return totals
 
-    def collect(self) -> Iterator["Metric"]:
+    def _counted(self, own: list[_Series], member_ids: list[str]) -> Iterator["Metric"]:
+        """Of all workers. It runs in a thread."""
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-        totals, federation = self._totals(), self._dispatcher.federation
+        totals = self._totals(own)
         for source, name, meaning, labels in (
             ("calls", "call_seconds", "Time from a call to its answer.", ["method", "sub_cluster"]),
             ("store", "store_seconds", "Time of an operation of the store.", ["operation"]),
@@ -125,11 +137,17 @@ class Metrics:
             yield counter
         for source, name, meaning in _WORKERS_GAUGES:
             gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=["sub_cluster"])
-            for member in federation.members:
-                gauge.add_metric([member.id], totals[source].get((member.id,), [0])[0])
+            for member_id in member_ids:
+                gauge.add_metric([member_id], totals[source].get((member_id,), [0])[0])
             yield gauge
+        held = totals["held"][()][0]
+        yield GaugeMetricFamily(_PREFIX + "held_calls", "Calls that have waited for more than a second.", held)
+
+    def _present(self) -> Iterator["Metric"]:
+        from prometheus_client.core import GaugeMetricFamily
+
+        federation = self._dispatcher.federation
         for name, meaning, value in (
-            ("held_calls", "Calls that have waited for more than a second.", totals["held"][()][0]),
             ("store_up", "Whether the store answers and takes writes.", federation.store.breaker.is_up),
             ("tasks", "Coroutines in the worker that was scraped.", len(asyncio.all_tasks())),
             ("policy_version", "The version of the policy in force.", federation.policy.version),

@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 # Beyond this a connection is not read until some of its calls have ended.
 _MAX_CALLS_PER_CONNECTION = 1024
+# After this much the other connections get a turn. libuv would read up to 8 MB from one.
+_BYTES_PER_TURN = 128 * 1024
 
 
 _STOPPING = HadoopError(errors.STANDBY, "Try again later: this router is stopping.")
@@ -119,6 +121,7 @@ class CallerConnection(asyncio.Protocol):
         self._writable.set()
         self._long_replies: LongReplies | None = None
         self._paused = False
+        self._has_had_turn = False
         self._holds_bytes = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -160,8 +163,15 @@ class CallerConnection(asyncio.Protocol):
             self._server.service.handle(call)
         if self._codec.partial_frame or self._holds_bytes or not incoming:
             self._count_bytes()
-        if len(self._calls) >= _MAX_CALLS_PER_CONNECTION:
+        if len(data) >= _BYTES_PER_TURN:
+            self._note_turn(is_over=True)
+            asyncio.get_running_loop().call_soon(partial(self._note_turn, is_over=False))
+        elif len(self._calls) >= _MAX_CALLS_PER_CONNECTION:
             self._adjust_reading()
+
+    def _note_turn(self, is_over: bool) -> None:
+        self._has_had_turn = is_over
+        self._adjust_reading()
 
     def _greet(self) -> Caller:
         codec, trusts_name = self._codec, self._server.is_for_administrators
@@ -230,7 +240,9 @@ class CallerConnection(asyncio.Protocol):
     def _adjust_reading(self) -> None:
         if not self.transport.is_closing():
             self._count_bytes()
-        should_pause = not self._writable.is_set() or len(self._calls) >= _MAX_CALLS_PER_CONNECTION
+        should_pause = (
+            self._has_had_turn or not self._writable.is_set() or len(self._calls) >= _MAX_CALLS_PER_CONNECTION
+        )
         if should_pause != self._paused and not self.transport.is_closing():
             self._paused = should_pause
             if should_pause:

@@ -18,6 +18,8 @@ PREAMBLE_BYTES = 7
 _ENVELOPES_KEPT = 8
 _MAX_NAME_LENGTH = 1024
 _MAX_METHOD_HEADER_BYTES = 1024
+# The caller's context in it may be sent on to every RM.
+_MAX_HEADER_BYTES = 65536
 
 HTTP_ANSWER = (
     b"HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -116,6 +118,8 @@ class ServerCodec:
             header = None
             try:
                 encoded, position = take_delimited(frame, 0)
+                if len(encoded) > _MAX_HEADER_BYTES:
+                    raise FramingError("the header is too long")
                 header = _Request.FromString(encoded)
                 if not (
                     header.rpcKind == pb.RPC_PROTOCOL_BUFFER
@@ -155,6 +159,8 @@ class ServerCodec:
     def _read_control_frame(self, header: pb.RpcRequestHeaderProto, frame: bytes, position: int) -> None:
         if header.callId == framing.PING_CALL_ID:
             return
+        if len(frame) > 2 * _MAX_HEADER_BYTES:
+            raise FramingError("a frame of the handshake is too long")
         if header.callId == framing.SASL_CALL_ID and self._expects_sasl:
             self._read_sasl(header, pb.RpcSaslProto.FromString(take_delimited(frame, position)[0]))
         elif header.callId == framing.CONTEXT_CALL_ID and not self.user and not self._expects_sasl:

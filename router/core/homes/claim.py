@@ -10,7 +10,7 @@
 Loosening any of them lets an application run twice.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
@@ -47,6 +47,7 @@ class Submission:
     id: str
     summary: Summary
     place: ChooseHome
+    turn_to_place: Callable[[], Awaitable[None]]
     request_for: Callable[[Member], bytes]
     inquiry: Callable[[], Inquiry]
     # Called once the call has ended, if an RM has or may have taken its request: with True if that surely started it.
@@ -156,6 +157,7 @@ class Claimant:
 
     async def _claim(self) -> tuple[Home, bool]:
         """The record now in place, and whether this very write put it there."""
+        await self._submission.turn_to_place()
         submission, old, self._unused_record = self._submission, self._unsent_claim or self._unused_record, None
         try:
             member, placement = submission.place(self._passed_over, self._refusals, None)

@@ -1,19 +1,26 @@
 """Asks the policy in force where a job goes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
+from dataclasses import replace
+from itertools import islice
 
-from policies.deciding import Decision, Verdict, decide
+from policies.deciding import NOT_TARGETED, Decision, Verdict, decide
 from policies.hadoop import Locality, has_wanted_host
 from policies.model import Job
 from router.core.calls import Unavailable
 from router.core.federation import Federation
 from router.core.members.member import Member
+from router.core.pace import Pace
 from statestore.records import Intent, Placement
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
 _PASSED_OVER = "did not take the call"
 _MOST_WORDS = 300
+# Of the scores, and of the rejections. With 200 sub-clusters they would be nine tenths of each record.
+_MOST_RECORDED = 20
+# A decision costs some 10 µs for each sub-cluster.
+_MEMBERS_PER_TURN = 500
 # The exceptions that an RM has for the same jobs.
 _REFUSALS = {Verdict.TOO_LARGE: errors.INVALID_RESOURCE_REQUEST, Verdict.UNKNOWN_LABEL: errors.INVALID_LABEL_REQUEST}
 
@@ -32,6 +39,14 @@ def placement_of(job: Job, decision: Decision, policy_version: int) -> Placement
     )
 
 
+def _shortened(decision: Decision) -> Decision:
+    if len(decision.scores) + len(decision.rejected) <= _MOST_RECORDED:
+        return decision
+    telling_first = sorted(decision.rejected.items(), key=lambda pair: pair[1] == NOT_TARGETED)
+    best = islice(decision.scores.items(), _MOST_RECORDED)
+    return replace(decision, scores=dict(best), rejected=dict(telling_first[:_MOST_RECORDED]))
+
+
 def described(refusals: Mapping[str, HadoopError]) -> dict[str, str]:
     return {member_id: f"refused it: {error.headline[:_MOST_WORDS]}" for member_id, error in refusals.items()}
 
@@ -39,6 +54,11 @@ def described(refusals: Mapping[str, HadoopError]) -> dict[str, str]:
 class Placer:
     def __init__(self, federation: Federation) -> None:
         self._federation = federation
+        self._pace = Pace(_MEMBERS_PER_TURN)
+
+    def turn(self) -> Awaitable[None]:
+        """Comes before a decision, so that polls get through a burst of submits."""
+        return self._pace.turn_for(len(self._federation.members))
 
     def place(
         self,
@@ -65,7 +85,7 @@ class Placer:
             member = federation.by_id[next(iter(decision.scores))]
             if is_application:
                 member.count_placement(job)
-            return member, placement_of(job, decision, policy.version)
+            return member, placement_of(job, _shortened(decision), policy.version)
         if decision.verdict == Verdict.WAIT:
             raise Unavailable(f"no sub-cluster can take this job now ({decision.explanation()})")
         for first_refusal in refusals.values():

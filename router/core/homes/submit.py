@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from policies.model import Job
 from router.core.calls import Call
@@ -23,6 +24,8 @@ from yarnproto.master_variables import request_addition
 # Takes an application's id and submission, and whether this submit surely started it.
 NoteTokens = Callable[[str, pb.ApplicationSubmissionContextProto, bool], None]
 _WORKER_TAG = re.compile("worker-memory=([0-9]{1,12})", re.IGNORECASE)
+# Each is compared with every sub-cluster, and recorded.
+_MOST_RESOURCES = 32
 
 
 def application_job(context: pb.ApplicationSubmissionContextProto, summary: Summary) -> Job:
@@ -38,10 +41,19 @@ def application_job(context: pb.ApplicationSubmissionContextProto, summary: Summ
         application_type=summary.application_type,
         tags=summary.tags,
         node_label=summaries.text(label).strip(),
-        size={} if context.unmanaged_am else resources.amounts(size),
+        size={} if context.unmanaged_am else _size(size),
         locality=tuple(summaries.text(request.resource_name) for request in requests),
         worker_size=_declared_worker_size(summary.tags),
     )
+
+
+def _size(resource: pb.ResourceProto) -> resources.Amounts:
+    size = resources.amounts(resource)
+    if len(size) == 2:
+        return size
+    # Hadoop's clients list every resource that they know of, even if they want none of it.
+    wanted = (name for name, amount in size.items() if amount or name in (resources.MEMORY, resources.VCORES))
+    return {summaries.text(name): size[name] for name in islice(wanted, _MOST_RESOURCES)}
 
 
 def _declared_worker_size(tags: tuple[str, ...]) -> resources.Amounts:
@@ -94,6 +106,7 @@ class Submitter:
                 id=call.key,
                 summary=summary,
                 place=await self._placement(call, context, job),
+                turn_to_place=self._placer.turn,
                 request_for=lambda member: request_for(member, job),
                 inquiry=lambda: application_inquiry(call.key),
                 on_sent=partial(self._note_tokens, call.key, context),
@@ -114,13 +127,14 @@ class Submitter:
         definition = request.reservation_definition
         summary = reservation_summary(call.caller.short_name, request.queue, definition, pb.NEW)
         sizes = [each.capability for each in definition.reservation_requests.reservation_resources]
-        size = resources.amounts(resources.largest(sizes)) if sizes else {}
+        size = _size(resources.largest(sizes)) if sizes else {}
         job = Job(user=summary.user, queue=summary.queue, name=summary.name, size=size)
         await self._federation.load_demand.until_fresh(self._federation.members)
         submission = Submission(
             id=call.key,
             summary=summary,
             place=partial(self._placer.place, job, is_application=False),
+            turn_to_place=self._placer.turn,
             request_for=lambda member: encoded,
             inquiry=lambda: reservation_inquiry(call.key, summary.queue),
         )

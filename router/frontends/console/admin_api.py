@@ -9,7 +9,7 @@ from router.core.calls import Method
 from router.core.dispatch import Dispatcher
 from router.frontends.console.json_api import Json, as_json, ask
 from router.frontends.http import BODY, CALLER, COOKIE
-from router.frontends.rest.formats import JSON
+from router.frontends.rest.bodies import read_body
 from yarnproto.json_form import to_dict
 
 READS = ("getPolicy", "listPolicies", "listDrills")
@@ -27,7 +27,7 @@ async def change(dispatcher: Dispatcher, method: Method, request: web.Request) -
     # No form can send this type, and another site's script must first ask for leave, which it never gets.
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="Send application/json.\n")
-    return await _call(dispatcher, method, request, JSON.load(request.get(BODY, b"")))
+    return await _call(dispatcher, method, request, read_body(request.get(BODY, b""), is_xml=False))
 
 
 async def _call(dispatcher: Dispatcher, method: Method, request: web.Request, fields: dict[str, Any]) -> Json:

@@ -1,7 +1,7 @@
 """What a caller may see of the members: health and load, queues and nodes."""
 
 import asyncio
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 from aiohttp import web
 
@@ -14,13 +14,14 @@ from router.frontends.console import links
 from router.frontends.console.denials import Denials
 from router.frontends.console.json_api import Json, ask_member, page_of
 from router.frontends.http import CALLER
-from statestore.batching import in_turns
+from statestore.batching import in_turns, next_turn
 from statestore.records import DrillPhase
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 from yarnproto.json_form import to_dict
 
 # A large RM takes a while over its list of nodes.
+_QUEUES_PER_TURN = 2
 _NODES_SECONDS = 3.0
 # The rest of a member's health is figures that its RM has given.
 _OWN_FINDINGS = ("status", "detail", "active_address")
@@ -64,7 +65,8 @@ def _gaps(failures: dict[Member, HadoopError]) -> Json:
 
 async def queues(dispatcher: Dispatcher, denials: Denials, request: web.Request) -> Json:
     caller = request[CALLER]
-    by_path: dict[str, list[Json]] = {}
+    by_path: dict[str, list[Member]] = {}
+    trees: dict[Member, Facts] = {}
     failures: dict[Member, HadoopError] = {}
     stale = []
 
@@ -78,16 +80,27 @@ async def queues(dispatcher: Dispatcher, denials: Denials, request: web.Request)
                 return
             facts = member.facts
             stale.append(member.id)
-        for path, queue in facts.queues.items():
-            part = _describe_queue(queue, *facts.queue_shares[path])
-            by_path.setdefault(path, []).append(part | {"member": member.id, "is_stale": member in failures})
+        await next_turn()
+        trees[member] = facts
+        for path in facts.queues:
+            by_path.setdefault(path, []).append(member)
+
+    def part(path: str, member: Member) -> Json:
+        described = _describe_queue(trees[member].queues[path], *trees[member].queue_shares[path])
+        return described | {"member": member.id, "is_stale": member in failures}
 
     await asyncio.gather(*map(add, dispatcher.federation.members))
     wanted = request.query.get("search", "").strip().lower()
-    paths = sorted((path for path in by_path if wanted in path.lower()), key=lambda path: path.split("."))
+    # In this order a queue's children come right after it.
+    paths = sorted((path for path in by_path if wanted in path.lower()), key=lambda path: path.replace(".", "\0"))
     shown, paging = page_of(request, paths)
+    rows = []
+    async for some in in_turns(shown, _QUEUES_PER_TURN):
+        for path in some:
+            parts = [part(path, member) for member in sorted(by_path[path], key=attrgetter("id"))]
+            rows.append({"path": path, "parts": parts})
     return {
-        "queues": [{"path": path, "parts": sorted(by_path[path], key=itemgetter("member"))} for path in shown],
+        "queues": rows,
         "paging": paging,
         "stale": sorted(stale),
         **_gaps(failures),

@@ -6,11 +6,13 @@ from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.members.member import Member
 from router.frontends.rest import shapes
-from router.frontends.rest.formats import body_of, listed
+from router.frontends.rest.bodies import body_of
+from router.frontends.rest.formats import listed
 from yarnproto.pb.web_pb2 import WebRequest
 
 # In lower case. The second is the name that Hadoop's Router reads.
 PARAMETERS = ("subcluster", "subclusterid")
+_MOST_FORM_BYTES = 65536
 
 
 def chosen(federation: Federation, call: Call[WebRequest], *, must_choose: bool = False) -> list[Member] | None:
@@ -37,6 +39,8 @@ def chosen(federation: Federation, call: Call[WebRequest], *, must_choose: bool 
 
 def _names_in_body(request: WebRequest) -> list[str]:
     if not request.body.lstrip().startswith((b"{", b"[", b"<")) and not request.body_is_xml:
+        if len(request.body) > _MOST_FORM_BYTES:
+            raise ValueError(f"A form may have {_MOST_FORM_BYTES:,} bytes.")
         form = parse_qsl(request.body.decode(errors="replace"), keep_blank_values=True)
         return [value for name, value in form if name.lower() in PARAMETERS]
     tree = body_of(request)

@@ -180,12 +180,5 @@ def format_for(is_xml: bool) -> Format:
     return XML if is_xml else JSON
 
 
-def body_of(request: WebRequest) -> Tree:
-    try:
-        return format_for(request.body_is_xml).load(request.body)
-    except ValueError as error:
-        raise ValueError(f"The body cannot be read: {error}") from None
-
-
 def answer_with(call: Call[WebRequest], tree: Tree, xml_root: str = "") -> bytes:
     return web_answer(format_for(call.message.wants_xml).dump(tree, xml_root))

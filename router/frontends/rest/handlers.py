@@ -13,8 +13,9 @@ from router.core.merges.parts import unreadable
 from router.core.retry import hold
 from router.core.web_answers import WebRefusal, status_and_body
 from router.frontends.rest import shapes, tree_merges
+from router.frontends.rest.bodies import body_of
 from router.frontends.rest.choice import chosen
-from router.frontends.rest.formats import Tree, answer_with, body_of, content, format_for, listed
+from router.frontends.rest.formats import Tree, answer_with, content, format_for, listed
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.master_variables import home_variables

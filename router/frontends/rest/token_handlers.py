@@ -5,7 +5,8 @@ from router.core.context import Core
 from router.core.tokens import RENEWAL_MS, Identifier
 from router.core.web_answers import web_answer
 from router.frontends.rest import shapes
-from router.frontends.rest.formats import answer_with, body_of, content
+from router.frontends.rest.bodies import body_of
+from router.frontends.rest.formats import answer_with, content
 from yarnproto import errors, token_formats
 from yarnproto.errors import HadoopError
 from yarnproto.pb.web_pb2 import WebRequest
