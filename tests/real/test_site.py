@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from pathlib import Path
 
 import psutil
@@ -89,6 +90,29 @@ async def test_mapreduce_with_its_logs_and_pages(site, tmp_path, home):
     for url, body in await by_both_proxies(site, application_id, user):
         assert url.startswith(history)
         assert "word count" in body
+
+
+async def test_an_ended_jobs_status_and_logs_need_no_rm(site):
+    user, (rm,) = USERS["east"], site.hadoop["east"].rms
+    shell = site.run("distributedshell", "-shell_command", "echo last words", user=user)
+    application_id = re.search(r"application_\d+_\d+", shell.stderr)[0]
+    wait_for(lambda: not (site.hadoop["east"].node_manager.container_logs / application_id).exists(), PATIENCE)
+    rm.send_signal(signal.SIGSTOP)
+    try:
+        with Driver(site.router.rpc, user, timeout_seconds=PATIENCE) as client:
+            await client.call("getClusterMetrics")  # It waits until the RM is found silent.
+        assert "Final-State : SUCCEEDED" in site.run("application", "-status", application_id, user=user).stdout
+        assert "last words" in aggregated_logs(site, "east", application_id)
+    finally:
+        rm.send_signal(signal.SIGCONT)
+
+
+async def test_an_rm_audits_the_reading_of_its_load_but_not_the_probe_for_life(site):
+    (rm,) = site.hadoop["east"].rms
+    with Driver(rm.client_address, "prober") as client:
+        await client.call("getClusterMetrics")
+        await client.call("getQueueInfo", queueName="root")
+    assert re.findall(r"USER=prober\b.*OPERATION=([\w ]+)", rm.log_file.read_text()) == ["Get Queue Info Request"]
 
 
 @pytest.mark.full
