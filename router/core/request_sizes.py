@@ -19,7 +19,7 @@ def refuse_long(method: Method, size: int, limits: Limits) -> None:
     most = _MOST_BYTES if method.for_administrators else max(_MOST_BYTES, limits.submission_bytes)
     if method.route is Route.ALL and not method.changes_state:
         most = _MOST_QUESTION_BYTES
-    elif method.over_http:
+    elif method.over_http or not method.request_type.DESCRIPTOR.fields:
         return
     if size > most:
         raise HadoopError(errors.YARN, f"This has {size:,} bytes, and the router takes {most:,} for {method.name}.")
