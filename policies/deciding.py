@@ -57,7 +57,7 @@ def decide(
         decision.rejected = {**excluded, **decision.rejected}
         outlooks = [each for each in outlooks if each.member.id not in excluded]
     try:
-        for group in _overloaded_last(_groups(job, outlooks, has_choice=not excluded)):
+        for group in _groups(job, outlooks, has_choice=not excluded):
             by_id = {each.member.id: each for each in group}
             _choose(decision, job, [[by_id[m.id].member for m in tier if m.id in by_id] for tier in tiers], random)
             if decision.scores:
@@ -70,19 +70,10 @@ def decide(
     for member, prospect, reason in outlooks:
         if member.id not in decision.scores:
             is_unfit = prospect > Prospect.DOUBTFUL or not member.obstacle
-            obstacle = member.obstacle or ("overloaded" if member.is_overloaded else "full")
-            decision.rejected.setdefault(member.id, (is_unfit and reason) or obstacle)
+            decision.rejected.setdefault(member.id, (is_unfit and reason) or member.obstacle or "full")
     if not decision.scores:
         decision.verdict = _verdict(job, outlooks) if members else Verdict.WAIT
     return decision
-
-
-def _overloaded_last(groups: Iterator[list[Outlook]]) -> Iterator[list[Outlook]]:
-    """They are offered only if no other of their group takes the job, because a slow submit is better than none."""
-    for group in groups:
-        if len(brisk := [each for each in group if not each.member.is_overloaded]) < len(group):
-            yield brisk
-        yield group
 
 
 def _groups(job: Job, outlooks: list[Outlook], has_choice: bool) -> Iterator[list[Outlook]]:
@@ -130,13 +121,13 @@ def _verdict(job: Job, outlooks: list[Outlook]) -> Verdict:
 def _choose(decision: Decision, job: Job, tiers: list[list[MemberView]], random: Random) -> None:
     """The first tier with room. If all are full, the job waits in the RM queue of the first that is up.
 
-    A member that is still cold after an outage gives way, but only to one that has room.
+    A member that is overloaded, or still cold after an outage, gives way, but only to one that has room.
     """
     members = [member for tier in tiers for member in tier]
     cold = {
-        member.id: "warming up after an outage"
+        member.id: "overloaded" if member.is_overloaded else "warming up after an outage"
         for member in members
-        if member.ramp < 1 and random.random() >= member.ramp
+        if member.is_overloaded or (member.ramp < 1 and random.random() >= member.ramp)
     }
     full = {}
     if len(tiers) > 1 or cold:

@@ -278,10 +278,11 @@ def test_a_cold_member_with_room_comes_before_a_full_one(rule):
     assert pick(rules(rule), job(), [member("a", ramp=0), full]) == "a"
 
 
-def test_an_overloaded_member_gets_only_the_jobs_that_no_other_can_take():
+def test_an_overloaded_member_gives_way_only_to_a_brisk_one_with_room():
     tiered, slow = rules("targets = [['a'], ['b']]"), member("a", {"default": None}, is_overloaded=True)
     assert pick(tiered, job(), [slow, member("b", {"default": None})]) == "b"
-    for other in ({"is_overloaded": True}, {"obstacle": "down"}, {"largest": 512}):
+    full = {"load": IDLE._replace(used_memory=IDLE.memory)}
+    for other in ({"is_overloaded": True}, {"obstacle": "down"}, {"largest": 512}, full):
         assert pick(tiered, job(), [slow, member("b", {"default": None}, **other)]) == "a"
 
 

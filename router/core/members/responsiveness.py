@@ -16,7 +16,7 @@ class Lag(Enum):
     """Short of silence. Calls still go to the RM, and merged answers wait for it."""
 
     PAUSED = "paused"  # Nothing comes from it, so it gets no jobs.
-    OVERLOADED = "overloaded"  # It replies, but not to the probe. It gets the jobs that no other one can take.
+    OVERLOADED = "overloaded"  # It replies, but not to the probe. It gives way to any member that has room.
 
 
 class Latency:
