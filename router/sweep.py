@@ -5,7 +5,7 @@ One router at a time does it. Every write is a compare-and-set, so an overlap on
 
 import asyncio
 from collections.abc import AsyncIterator, Container, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -228,8 +228,11 @@ class Sweeper:
             max(min(read_ms - _FINISH_SLACK_MS, latest_ms + 1), 0) if latest_ms else 0, known, latest_ms, seen_at
         )
 
-    async def _list(self, member: Member, slot: Slot, request: pb.GetApplicationsRequestProto) -> bytes:
-        return await slot.wait_for(self._federation.ask(member, "getApplications", request, _CALL_SECONDS))
+    @asynccontextmanager
+    async def _list(self, member: Member, slot: Slot, request: pb.GetApplicationsRequestProto) -> AsyncIterator[bytes]:
+        async with AsyncExitStack() as stack:
+            listing = self._federation.listing(member, "getApplications", request, _CALL_SECONDS)
+            yield await slot.wait_for(stack.enter_async_context(listing))
 
     async def _take_in(
         self, member: Member, slot: Slot, page: list[bytes], unseen: dict[str, Home], known: Container[str] = ()

@@ -25,6 +25,7 @@ T = TypeVar("T")
 SMALL_BYTES = 65536
 # The longest wait for a room.
 TURN_SECONDS = 300.0
+NO_ROOM = "other large answers have taken the router's memory (its limits.buffered_bytes)"
 # The memory that each byte of RMs' answers takes: if they are passed on as they are, and if they are decoded.
 AS_ENCODED, AS_DECODED = 1.5, 8.0
 
@@ -67,6 +68,10 @@ class Room:
     def give_back(self, byte_count: int) -> None:
         self.held_bytes -= byte_count
 
+    def note_copies(self, byte_count: int) -> None:
+        """Of bytes that were held before it was known whose they were. The next room has space for them."""
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes + byte_count)
+
     def check(self) -> None:
         """Raises Outgrown if anything was not kept."""
         if not self.is_open:
@@ -88,14 +93,16 @@ _Turn = tuple[Room, int, "asyncio.Future[None]"]
 
 
 class Budget:
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, most_bytes: int, largest_request: int = 0) -> None:
+        """Such a request may come in however full the rooms are."""
         self._most_bytes = most_bytes
         self._spared = int(most_bytes * _SPARED_SHARE)
         self._rooms: dict[Room, int] = {}
         self._by_user: Counter[str] = Counter()
         self._in_rooms = 0
         self._pinned = 0
-        self.backlog = Backlog(lambda: max(most_bytes - self._in_rooms - self._pinned, self._spared))
+        least = max(self._spared, largest_request)
+        self.backlog = Backlog(lambda: max(most_bytes - self._in_rooms - self._pinned, least))
         # Users take turns, in this order.
         self._queues: dict[str, deque[_Turn]] = {}
         # Whose turn it is, while there is no space for that user.
@@ -185,13 +192,17 @@ class Budget:
             if not given.cancelled():
                 if not self._has_space(room, size):
                     break  # Smaller rooms must not pass it for ever.
-                self._queues[user] = self._queues.pop(user)
+                self._move_back(user)
                 given.set_result(None)
                 self._resize(room, size)
             self._queues[user].popleft()
             if not self._queues[user]:
                 del self._queues[user]
         self.blocked_user = user
+
+    def _move_back(self, user: str) -> None:
+        if user in self._queues:
+            self._queues[user] = self._queues.pop(user)
 
     def _next_user(self) -> str | None:
         for user, queue in self._queues.items():
@@ -202,7 +213,8 @@ class Budget:
 
     def _has_space(self, room: Room, size: int) -> bool:
         in_others = self._in_rooms - self._rooms.get(room, 0)
-        return not in_others or in_others + size + self._pinned <= self._most_bytes - self._spared
+        outside = self._pinned + max(self._spared, self.backlog.held_bytes)
+        return not in_others or in_others + size + outside <= self._most_bytes
 
     def _is_fair(self, room: Room, size: int) -> bool:
         """A user's further rooms leave half of the space to others, since slow readers may keep them long."""
@@ -221,6 +233,7 @@ class Budget:
     def shrink(self, room: Room, size: int) -> None:
         if size < self._rooms.get(room, 0):
             self._resize(room, size)
+            self._move_back(room.user)
             self._serve()
 
     def _resize(self, room: Room, size: int) -> None:

@@ -104,6 +104,13 @@ def counted(caller: Caller, outcome: Outcome) -> Outcome:
     return outcome
 
 
+def keep_in_room(caller: Caller, byte_count: int) -> None:
+    """Counts what the router has made itself for an answer. Raises Outgrown."""
+    if caller.room is not None:
+        caller.room.take(byte_count)
+        caller.room.check()
+
+
 class Route(Enum):
     LOCAL = "local"  # The router answers.
     PLACE = "place"  # A policy picks a home, which is claimed in the store.
@@ -207,6 +214,7 @@ class Call(Generic[Request]):
     def move_into(self, room: Room, deadline: float) -> None:
         """Its work begins, or begins again."""
         self.caller, self.deadline, self.obstacle = self.caller._replace(room=room), deadline, Call.obstacle
+        self.message = cast(Request, self.method.request_type.FromString(self.request))  # A handler may change it.
 
     def run_in(self, task: "asyncio.Task[Any] | None") -> None:
         self.task = task

@@ -11,7 +11,7 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from router.core import request_sizes
-from router.core.budget import SMALL_BYTES, TURN_SECONDS, Outgrown, Room
+from router.core.budget import NO_ROOM, SMALL_BYTES, TURN_SECONDS, Outgrown, Room
 from router.core.calls import ANONYMOUS, Answer, Call, Outcome, Reply, Route, Unavailable, discard
 from router.core.context import Core
 from router.core.counters import observe
@@ -32,7 +32,6 @@ _NOT_AN_ADMINISTRATOR = (
     "This needs the federation's admin token, or a user whom the settings name among its `administrators`."
 )
 
-_NO_ROOM = "other large answers have taken the router's memory (its limits.buffered_bytes)"
 
 ABANDONED = HadoopError(errors.STANDBY, "The caller has gone.")
 _KINDS = {
@@ -82,7 +81,7 @@ class Dispatcher:
             self._finish(call, error)
             return
         method = call.method
-        if method.growth:
+        if method.growth and call.caller.room is None:
             self._start(call, partial(self._in_room, call))
             return
         hint = self._hints.get(call.key) if method.route is _HOME else None
@@ -210,10 +209,10 @@ class Dispatcher:
                 async with asyncio.timeout_at(call.deadline):
                     return await method.handler(self.core, call)
             except Outgrown:
-                call.waits_for(_NO_ROOM)
+                call.waits_for(NO_ROOM)
                 raise
 
-        call.waits_for(_NO_ROOM)
+        call.waits_for(NO_ROOM)
         growth = max(method.growth, call.reply_copies)
         result, room = await self._budget.run(call.caller.user, (method.name, call.request), growth, work)
         answer = Pieces([result]) if isinstance(result, bytes) else result
@@ -236,6 +235,8 @@ class Dispatcher:
         except StoreUnavailable:
             call.waits_for(STORE_IS_DOWN)
             return _gave_up(call, call.method.changes_state)
+        except Outgrown:  # The call is a part of other work, whose room it was given.
+            return HadoopError(errors.STANDBY, f"Try again later: {NO_ROOM}.")
         except StoreError as error:
             log.error("the store refused an operation", method=call.method.name, reason=str(error))
             return HadoopError(errors.STANDBY, "Try again later: the state store refused an operation.")

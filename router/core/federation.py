@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 from google.protobuf.message import Message
@@ -13,7 +14,7 @@ from google.protobuf.message import Message
 from policies.model import MemberView
 from policies.parsing import BUILT_IN, Catalog
 from router.core.access import Access
-from router.core.budget import Budget
+from router.core.budget import NO_ROOM, TURN_SECONDS, Budget, Room
 from router.core.calls import Caller, Unavailable
 from router.core.counters import Counters
 from router.core.limits import Limits
@@ -42,8 +43,13 @@ from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
 # What people have decided. Each router keeps a copy, with which it repairs a store that has gone back in time.
 KEPT_KINDS = [kind.name for kind in (MEMBERS, POLICY, ADMIN_TOKEN, CANCELLED_TOKENS, DRILL)]
+
+# In the budget, the router's own lists take turns as one user's do. Each is held as it came, and as its items.
+_OWN_WORK, _TAKEN_APART = "the router", 2.5
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Federation:
         self.store = store
         self.options = options
         self.random = options.random
-        self.budget = Budget(options.limits.buffered_bytes)
+        self.budget = Budget(options.limits.buffered_bytes, options.limits.frame_bytes)
         self.router_caller = Caller(options.router_user, is_router=True)
         self.now = asyncio.get_running_loop().time
         self.issued_ids = IssuedIds(0, {})
@@ -174,6 +180,33 @@ class Federation:
         """In the router's own name. Raises HadoopError or Unavailable."""
         encoded = b"" if request is None else request.SerializeToString()
         return await ask_one(member, method, self.router_caller, encoded, self.now() + seconds)
+
+    def listing(
+        self, member: Member, method: str, request: Message, seconds: float
+    ) -> AbstractAsyncContextManager[bytes]:
+        """`ask` for an answer that may be large. It waits its turn, and is counted until the block ends."""
+        encoded = request.SerializeToString()
+
+        async def ask(room: Room) -> bytes:
+            return await ask_one(member, method, self.router_caller._replace(room=room), encoded, self.now() + seconds)
+
+        return self.counted(_OWN_WORK, (member.id, method, encoded), _TAKEN_APART, ask)
+
+    @asynccontextmanager
+    async def counted(
+        self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]]
+    ) -> AsyncIterator[T]:
+        """`Budget.run` for work that is not a call. Raises Unavailable.
+
+        Such blocks must not be nested, since the inner one might wait for the outer one's space.
+        """
+        try:
+            async with asyncio.timeout(TURN_SECONDS + self.options.hold_seconds):
+                result, room = await self.budget.run(user, question, growth, work)
+        except TimeoutError:
+            raise Unavailable(NO_ROOM) from None
+        with closing(room):
+            yield result
 
     @property
     def views(self) -> list[MemberView]:

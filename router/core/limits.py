@@ -23,7 +23,7 @@ class Limits:
     frame_bytes: int = 16 * _MIB
     body_bytes: int = 8 * _MIB
     submission_bytes: int = 4 * _MIB
-    buffered_bytes: int = 512 * _MIB
+    buffered_bytes: int = 384 * _MIB
     connections: int = 16384
     connections_per_user: int = 4096
     handshakes: int = 2048

@@ -17,6 +17,7 @@ from router.core.merges.gather import gather
 from router.core.merges.list_encoding import ProtobufApplications, ProtobufNodes
 from router.core.merges.maps import per_key
 from router.core.merges.parts import Merge, StandIn
+from router.core.pieces import Pieces
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.services import CLIENT_SERVICE
@@ -49,11 +50,11 @@ def _merged(merge: Merge, stand_in: StandIn | None = None) -> Method:
     return _asks_all(Message, lambda core, call: gather(core.federation, call, None, merge, stand_in))
 
 
-async def _applications(core: Core, call: Call[pb.GetApplicationsRequestProto]) -> bytes:
+async def _applications(core: Core, call: Call[pb.GetApplicationsRequestProto]) -> bytes | Pieces:
     return await lists.applications(core.federation, call, None, ProtobufApplications(call.message))
 
 
-async def _queue_info(core: Core, call: Call[pb.GetQueueInfoRequestProto]) -> bytes:
+async def _queue_info(core: Core, call: Call[pb.GetQueueInfoRequestProto]) -> bytes | Pieces:
     members = None
     if wanted := call.message.subClusterId:
         members = [member for member in core.federation.members if member.id == wanted]
@@ -62,7 +63,7 @@ async def _queue_info(core: Core, call: Call[pb.GetQueueInfoRequestProto]) -> by
     return await gather(core.federation, call, members, queues.queue_info, queues.last_known_queue)
 
 
-async def _list_reservations(core: Core, call: Call[pb.ReservationListRequestProto]) -> bytes:
+async def _list_reservations(core: Core, call: Call[pb.ReservationListRequestProto]) -> bytes | Pieces:
     home = await core.forwarder.reservation_home(call, text(call.message.reservation_id))
     return await gather(core.federation, call, [home] if home else None, maps.concatenate)
 

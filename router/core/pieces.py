@@ -8,6 +8,7 @@ from io import BytesIO
 import structlog
 
 from router.core.budget import Room
+from statestore.batching import next_turn
 
 log = structlog.get_logger()
 
@@ -66,8 +67,8 @@ class Pieces:
         whole = BytesIO()
         for number, each in enumerate(self.slices(), 1):
             whole.write(each)
-            if not number % 16:
-                await asyncio.sleep(0)
+            if not number % 8:
+                await next_turn()
         return whole.getvalue()
 
     def watch_reader(self, cut_off: Callable[[], object], unseen_seconds: float = 0) -> None:
@@ -81,8 +82,7 @@ class Pieces:
         loop = asyncio.get_running_loop()
         if loop.time() > self._read_at + STALL_SECONDS or (loop.time() > self._due_at and room.is_in_the_way):
             log.warning("cutting off a slow reader of a large answer", user=room.user, bytes=self._size)
-            cut_off()
-            self.close()
+            cut_off()  # The room stays until the front end has let go of the bytes.
         else:
             self._watch = loop.call_later(_CHECK_SECONDS, self._check, room, cut_off)
 

@@ -1,6 +1,7 @@
 """The client protocol and the admin service on gRPC, with health checks and reflection."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -31,6 +32,9 @@ _DEADLINE_MARGIN_SECONDS = 0.4
 # The library copies an answer, and does not say how much of it has been read. A client is taken to be this fast.
 _COPIES = 2
 _BYTES_PER_SECOND = 10_000_000
+
+# The library logs an error if a client goes away in the middle of its answer.
+logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: not str(record.msg).startswith("ExecuteBatchError"))
 
 
 class GrpcServer:

@@ -20,6 +20,7 @@ from router.security.renewable import Renewable
 from router.security.tls_files import Identity
 from router.security.turned_away import TurnedAway, note_refusal
 from router.upstream import page_client
+from statestore.batching import next_turn
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
@@ -172,7 +173,7 @@ class HttpServer:
             self._limiter.hold(transport, len(body))
         for start in range(0, len(body), _SMALL_BYTES):
             yield bytes(body[start : start + _SMALL_BYTES])
-            await asyncio.sleep(0)
+            await next_turn()
         self._limiter.hold(transport, 0)
 
     async def _read_body(self, request: web.Request, transport: asyncio.Transport) -> bytes:

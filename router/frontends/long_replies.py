@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from router.core.pieces import Pieces
+from statestore.batching import next_turn
 
 
 class LongReplies:
@@ -51,7 +52,7 @@ class LongReplies:
                         return
                     self._transport.write(head + each)
                     head = b""
-                    await asyncio.sleep(0)
+                    await next_turn()
                     await self._writable.wait()
             self._long.popleft()
             self._uncounted_bytes -= 0 if answer.is_counted else len(answer)

@@ -29,7 +29,13 @@ _WORKERS_GAUGES = [
     ("relayed", "relay_connections", "Masters' open connections."),
     ("overtaking", "overtaking_applications", "Jobs that went straight to an RM, in queues that have routed ones."),
 ]
-_GAUGES = ("held", *(row[0] for row in _WORKERS_GAUGES))
+# The same, with one value for all sub-clusters.
+_SUMMED_GAUGES = [
+    ("held", "held_calls", "Calls that have waited for more than a second."),
+    ("buffered", "buffered_bytes", "Memory that is counted against limits.buffered_bytes."),
+    ("waiting", "waiting_calls", "Calls that wait for memory for a large answer."),
+]
+_GAUGES = [row[0] for row in _SUMMED_GAUGES + _WORKERS_GAUGES]
 _HELD_SECONDS = 1.0
 _PREFIX = "yarn_router_"
 # The field of `Counters`, and the metric's name, meaning and labels.
@@ -96,6 +102,8 @@ class Metrics:
                 for labels, count in getattr(counters, source).items()
             ),
             ("held", (), [sum(call.started < long_ago for call in self._dispatcher.waiting)]),
+            ("buffered", (), [self._dispatcher.federation.budget.used_bytes]),
+            ("waiting", (), [self._dispatcher.federation.budget.waiting_count]),
         ]
 
     def _share(self) -> None:
@@ -140,8 +148,8 @@ class Metrics:
             for member_id in member_ids:
                 gauge.add_metric([member_id], totals[source].get((member_id,), [0])[0])
             yield gauge
-        held = totals["held"][()][0]
-        yield GaugeMetricFamily(_PREFIX + "held_calls", "Calls that have waited for more than a second.", held)
+        for source, name, meaning in _SUMMED_GAUGES:
+            yield GaugeMetricFamily(_PREFIX + name, meaning, totals[source][()][0])
 
     def _present(self) -> Iterator["Metric"]:
         from prometheus_client.core import GaugeMetricFamily

@@ -189,7 +189,7 @@ class CallerConnection(asyncio.Protocol):
         return caller
 
     def _count_bytes(self) -> None:
-        unread = len(self._codec.partial_frame) + len(getattr(self.transport, "partial_frame", b""))
+        unread = len(self._codec.partial_frame) + getattr(self.transport, "held_bytes", 0)
         if self._long_replies is not None:
             held = unread + self._long_replies.backlog_bytes
         else:

@@ -138,11 +138,15 @@ class AddressSearch:
     async def _read_a_node(self) -> tuple[str, ...]:
         """Keeps its candidates, and gives the RMs' web addresses as it has them."""
         try:
-            listed = await self._federation.ask(self._member, "getClusterNodes", RUNNING_NODES, _LIST_SECONDS)
+            async with self._federation.listing(
+                self._member, "getClusterNodes", RUNNING_NODES, _LIST_SECONDS
+            ) as listed:
+                nodes = list(islice(nodes_in(listed), _NODES_TO_TRY))
         except (Unavailable, HadoopError) as error:
             self._note(f"its nodes cannot be listed: {error}")
             return ()
-        if not (nodes := list(islice(nodes_in(listed), _NODES_TO_TRY))):
+        del listed  # It is no longer counted.
+        if not nodes:
             self._note("it has no running node")
         for node in nodes:
             try:

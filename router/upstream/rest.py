@@ -11,8 +11,9 @@ from router.core.calls import Caller, NoReply, NoRoom, NotSent, Outcome, Unavail
 from router.core.members.member import Member
 from router.core.web_answers import WebRefusal, web_answer
 from router.upstream.http_client import HttpClient
-from router.upstream.long_answers import LongAnswer, pace
+from router.upstream.long_answers import LongAnswer
 from router.upstream.task_endpoint import TaskEndpoint
+from statestore.batching import next_turn
 from yarnproto.pb.web_pb2 import WebRequest
 
 _TYPES = ("application/json", "application/xml")
@@ -83,6 +84,6 @@ async def _start_of_body(long_answer: LongAnswer, response: aiohttp.ClientRespon
     while piece:
         long_answer.expect(len(piece))
         long_answer.add(piece)
-        await pace().after(len(piece))
+        await next_turn()
         piece = await response.content.readany()
     return start

@@ -27,8 +27,9 @@ from router.core.calls import (
 from router.security.sasl_client import initiate
 from router.security.sasl_transport import SaslTransport
 from router.security.ticket_faults import TicketReplaced
-from router.upstream.long_answers import LongAnswer, pace
+from router.upstream.long_answers import LongAnswer
 from router.upstream.own_trouble import has_overslept, is_shortage, lacks_sockets
+from statestore.batching import next_turn
 from yarnproto.addresses import Address
 from yarnproto.errors import Detail, reply_too_large
 from yarnproto.rpc import framing
@@ -50,6 +51,8 @@ _PING_SECONDS = 60.0
 TRIAL_SECONDS = 60.0
 # A signed or encrypted reply must be read whole before it can be seen whose it is, even if it is over the limit.
 _MAX_PROTECTED_BYTES = 2 * framing.MAX_FRAME_BYTES
+# Besides the reply itself: as it came, and within the Kerberos library.
+_UNWRAPPING_COPIES = 2
 
 # The user, the real user, whether it is the router, and whether the answers may be large. Those have a connection
 # of their own, so that no poll or probe waits behind one.
@@ -203,6 +206,7 @@ class _RmConnection(asyncio.Protocol):
         self._identity = identity
         self._transport: asyncio.Transport | None = None
         self._frames = ReplyReader(SMALL_BYTES, self._receiver_for)
+        self._pause: asyncio.Task[None] | None = None
         self._outbox: list[bytes] = []
         self._unsent: dict[int, bytes] = {}
         # An id is free again once its reply has come. One whose call timed out is not, since the reply may yet come.
@@ -315,8 +319,11 @@ class _RmConnection(asyncio.Protocol):
     def _receiver_for(self, call_id: int, size: int) -> Callable[[memoryview], None]:
         if size >= framing.MAX_FRAME_BYTES:
             self._end_call(call_id, reply_too_large(framing.MAX_FRAME_BYTES))
-        answer, left = LongAnswer(self.pending[call_id][2] if call_id in self.pending else None), size
+        room = self.pending[call_id][2] if call_id in self.pending else None
+        answer, left = LongAnswer(room), size
         answer.expect(size)
+        if room is not None and getattr(self._transport, "layer", None):
+            room.note_copies(_UNWRAPPING_COPIES * size)
 
         def receive(piece: memoryview) -> None:
             nonlocal left
@@ -326,14 +333,18 @@ class _RmConnection(asyncio.Protocol):
                 if not left:
                     self._free_ids.append(call_id)
                     self._end_call(call_id, answer.end() or NoRoom())
-            if left and self._transport is not None and pace().must_pause(len(piece), self._resume_reading):
+            if left and self._transport is not None and self._pause is None:
+                # Hundreds of RMs may answer at once, and the event loop would read all that each has sent in one turn.
                 self._transport.pause_reading()
+                self._pause = asyncio.create_task(self._resume_in_turn(self._transport))
 
         return receive
 
-    def _resume_reading(self) -> None:
-        if self._transport is not None and not self._transport.is_closing():
-            self._transport.resume_reading()
+    async def _resume_in_turn(self, transport: asyncio.Transport) -> None:
+        await next_turn()
+        self._pause = None
+        if not transport.is_closing():
+            transport.resume_reading()
 
     def tick(self, now: float) -> None:
         if self._has_sent:

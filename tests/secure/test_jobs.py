@@ -66,6 +66,17 @@ def test_a_token_holds_on_another_router_and_in_a_launcher_until_it_is_cancelled
             assert [each.user for each in client.applications() if each.name == "child"] == ["alice"]
 
 
+def test_a_long_list_passes_sealed_in_both_directions(site):
+    name = "n" * 600_000
+    context = pb.ApplicationSubmissionContextProto(application_name=name, unmanaged_am=True, am_container_spec={})
+    with certified(site, "alice") as client:
+        job = client.submit(context)
+        options = {"yarn_site": site.yarn_site, "user": "alice", "core_site": {"hadoop.rpc.protection": "privacy"}}
+        listed = succeeded(site.hadoop.yarn("application", "-list", "-appStates", "ALL", **options)).stdout
+        client.kill(job)
+    assert f"{job}\t{name}\t" in listed
+
+
 def test_an_administrator_needs_no_token(site):
     options = {
         "properties": {"yarn.resourcemanager.principal": PRINCIPAL},

@@ -80,6 +80,17 @@ async def test_lists_of_unforeseen_sizes_all_end_within_the_budget_and_leave_not
 
 
 @in_virtual_time
+async def test_a_user_whose_room_ends_goes_behind_those_who_waited_for_it():
+    lists = Lists()
+    first = await lists.room_for("a", 40 * MB)
+    waiting = asyncio.gather(*(lists.ask(user, 40 * MB) for user in "aabc"))
+    await asyncio.sleep(1)
+    first.close()
+    await waiting
+    assert lists.answered == list("abcaa")
+
+
+@in_virtual_time
 async def test_a_list_over_the_budget_goes_alone_and_only_small_ones_pass_it():
     lists = Lists()
     first = await lists.room_for("a", 10 * MB)
@@ -111,10 +122,15 @@ async def test_when_a_reader_is_cut_off(bytes_per_second, waiting_user, cut_afte
     answer = Pieces([bytes(MB)] * 40)
     answer.count_in(await lists.room_for("reader", 40 * MB))
     waiting, started = asyncio.gather(*(lists.ask(user, 40 * MB) for user in [waiting_user] if user)), now()
-    with closing(answer):
-        answer.watch_reader(lambda: cut_at.append(now() - started))
-        for each in answer.slices():
-            await asyncio.sleep(len(each) / bytes_per_second)
+
+    async def read():
+        with closing(answer):
+            for each in answer.slices():
+                await asyncio.sleep(len(each) / bytes_per_second)
+
+    reading = asyncio.create_task(read())
+    answer.watch_reader(lambda: (cut_at.append(now() - started), reading.cancel()))
+    await asyncio.wait([reading])
     await waiting
     assert cut_at == ([pytest.approx(cut_after, abs=1)] if cut_after else [])
     assert lists.budget.used_bytes == 0

@@ -1,6 +1,7 @@
 """A long list is read in parts, and taken apart in pieces."""
 
 import asyncio
+from contextlib import asynccontextmanager
 from random import Random
 
 import pytest
@@ -28,13 +29,14 @@ class Rm:
     def __init__(self, reports, most_bytes=10**9):
         self.reports, self.most_bytes, self.sizes = reports, most_bytes, []
 
+    @asynccontextmanager
     async def ask(self, request):
         found = [each for each in self.reports if request.start_begin <= each.startTime <= request.start_end]
         answer = pb.GetApplicationsResponseProto(applications=found[: request.limit or None]).SerializeToString()
         self.sizes.append(len(answer))
         if len(answer) > self.most_bytes:
             raise errors.reply_too_large(self.most_bytes)
-        return answer
+        yield answer
 
     async def numbers(self, listing):
         self.sizes = []
@@ -84,8 +86,9 @@ async def test_a_list_that_cannot_be_split_is_an_error():
     with fails_with(errors.YARN, "over the limit"):
         await Rm([report(number, 5, 20_000) for number in range(30)], most_bytes=50_000).numbers(PartedList())
 
+    @asynccontextmanager
     async def ignore_the_range(request):
-        return pb.GetApplicationsResponseProto(applications=[report(1, 5)] * request.limit).SerializeToString()
+        yield pb.GetApplicationsResponseProto(applications=[report(1, 5)] * request.limit).SerializeToString()
 
     with fails_with(errors.RPC_SERVER, "did not start in the range"):
         await anext(PartedList().read(ignore_the_range, EVERYTHING))

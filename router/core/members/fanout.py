@@ -1,13 +1,11 @@
 """Asking many members at once, without waiting for one that is or falls silent."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from router.core.budget import AS_ENCODED, TURN_SECONDS, Budget, Room
-from router.core.calls import Call, Caller, NoReply, NotSent, Outcome, Unavailable, counted
+from router.core.calls import Call, Caller, NoReply, NotSent, Outcome, counted
 from router.core.members.endpoints import Endpoint
 from router.core.members.member import Member
 
@@ -89,25 +87,3 @@ async def ask_one(member: Member, method: str, caller: Caller, request: bytes, d
     if isinstance(outcome, bytes):
         return outcome
     raise outcome
-
-
-@asynccontextmanager
-async def large_answer(
-    budget: Budget, member: Member, method: str, caller: Caller, request: bytes, seconds: float
-) -> AsyncIterator[bytes]:
-    """`ask_one` for work of the router's own. It waits its turn, and the answer is counted until the block ends.
-
-    Such blocks must not be nested: the inner one might wait for the outer one's space.
-    """
-
-    async def ask(room: Room) -> bytes:
-        deadline = asyncio.get_running_loop().time() + seconds
-        return await ask_one(member, method, caller._replace(room=room), request, deadline)
-
-    try:
-        async with asyncio.timeout(TURN_SECONDS + seconds):
-            answer, room = await budget.run(caller.user, (member.id, method, request), AS_ENCODED, ask)
-    except TimeoutError:
-        raise Unavailable("the router had no memory to spare (its limits.buffered_bytes)") from None
-    with closing(room):
-        yield answer

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
-from router.core.calls import Call, Outcome, Request, RouterFault, Unavailable
+from router.core.calls import Call, Outcome, Request, RouterFault, Unavailable, keep_in_room
 from router.core.federation import Federation
 from router.core.members.fanout import relay
 from router.core.members.member import Member
 from router.core.merges.empty_parts import denies_the_user, has_none
 from router.core.merges.parts import Merge, Parts, StandIn, unreadable
+from router.core.pieces import Pieces
 from router.core.retry import hold
 from router.core.web_answers import WebRefusal
 from yarnproto import errors
@@ -23,12 +24,12 @@ async def gather(
     merge: Merge[Request],
     stand_in: StandIn[Request] | None = None,
     request: bytes | None = None,
-) -> bytes:
+) -> bytes | Pieces:
     """Asks `members`, or all if that is None. They get the call's own request unless another is given."""
     # Kept between attempts, so that waiting for one member costs the others nothing.
     outcomes: dict[Member, Outcome] = {}
 
-    async def attempt() -> bytes:
+    async def attempt() -> bytes | Pieces:
         asked = federation.members if members is None else members
         try:
             await relay(_unheard(asked, outcomes), call, call.deadline, request, on_outcome=outcomes.__setitem__)
@@ -52,9 +53,7 @@ async def gather(
         for member in unheard:
             if stand_in and (known := await stand_in(federation, call, member)) is not None:
                 answers[member] = known
-                if (room := call.caller.room) is not None:
-                    room.take(len(known))
-                    room.check()
+                keep_in_room(call.caller, len(known))
         if not answers:
             raise Unavailable(_waiting_for(unheard, outcomes) or "the federation has no sub-clusters")
 

@@ -6,7 +6,8 @@ which shows where to split the range.
 """
 
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from router.core.merges.parts import unreadable
@@ -24,7 +25,7 @@ _SAMPLED = 100
 # Neighbours are joined only if that leaves room to grow.
 _JOINED_SHARE = 0.75
 
-Ask = Callable[[pb.GetApplicationsRequestProto], Awaitable[bytes]]
+Ask = Callable[[pb.GetApplicationsRequestProto], AbstractAsyncContextManager[bytes]]
 
 
 class _Span(NamedTuple):
@@ -80,21 +81,21 @@ class PartedList:
                 if span.first_ms < span.last_ms:  # One millisecond cannot be split.
                     request.limit = span.limit
                 try:
-                    answer = await ask(request)
+                    async with ask(request) as answer:
+                        items, size = pb.EncodedList.FromString(answer).items, len(answer)
+                        report_bytes = size // len(items) if items else span.report_bytes
+                        span = span._replace(report_bytes=report_bytes, total_bytes=size)
+                        if len(items) == request.limit > 0:
+                            left[-1:] = span.split(items)[::-1]
+                        else:
+                            _append(done, span)
+                            left.pop()
+                            async for some in in_turns(items, 200):
+                                yield some
+                        del answer, items  # They are no longer counted, and the next part may be long in coming.
                 except HadoopError as error:
                     if not errors.is_too_large(error) or request.limit <= _LEAST_LIMIT:
                         raise
                     left[-1] = span._replace(report_bytes=span.report_bytes * _SHRINKAGE)
-                    continue
-                items, size = pb.EncodedList.FromString(answer).items, len(answer)
-                del answer
-                span = span._replace(report_bytes=size // len(items) if items else span.report_bytes, total_bytes=size)
-                if len(items) == request.limit > 0:
-                    left[-1:] = span.split(items)[::-1]
-                else:
-                    _append(done, span)
-                    left.pop()
-                    async for some in in_turns(items, 200):
-                        yield some
         finally:
             self._spans = done + left[::-1]

@@ -34,7 +34,7 @@ def _pieces(answer: bytes) -> Iterator[bytes]:
     yield answer[start:]
 
 
-def _fitting(pieces: list[bytes]) -> list[bytes]:
+def _fitting(pieces: Sequence[Item]) -> Sequence[Item]:
     """A Hadoop client would drop its connection, and ask for the same again."""
     if sum(map(len, pieces)) + _HEADER_BYTES > framing.MAX_FRAME_BYTES:
         raise errors.reply_too_large(framing.MAX_FRAME_BYTES, "The list")
@@ -54,7 +54,7 @@ class _ProtobufList:
     def run_of(self, items: Sequence[Item]) -> bytes:
         return pb.EncodedList(items=map(bytes, items)).SerializeToString()
 
-    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+    def enclosed(self, runs: Sequence[Item]) -> Sequence[Item]:
         return _fitting(runs)
 
 
@@ -106,7 +106,7 @@ class QueueApplications(ProtobufApplications):
     def run_of(self, items: Sequence[Item]) -> bytes:
         return pb.EncodedQueue.Queue(applications=map(bytes, items)).SerializeToString()
 
-    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+    def enclosed(self, runs: Sequence[Item]) -> Sequence[Item]:
         """The queue's other fields count as a run."""
         return _fitting([bytes([_ITEM_TAG]), framing.varint(sum(map(len, runs))), *runs])
 

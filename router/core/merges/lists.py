@@ -4,9 +4,10 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import cache, partial
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
-from router.core.calls import Call
+from router.core.calls import Call, keep_in_room
 from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.masters import Master, are_all_secondary, by_application
@@ -15,6 +16,7 @@ from router.core.merges.gather import gather
 from router.core.merges.pace import Pace
 from router.core.merges.parts import Parts
 from router.core.merges.recorded import recorded_for
+from router.core.pieces import Pieces
 from statestore.batching import in_turns
 from statestore.records import Summary
 from yarnproto import pb
@@ -22,8 +24,11 @@ from yarnproto import pb
 Item = bytes | memoryview
 Resolve = Callable[[list[tuple[Member, Item]]], Awaitable[Iterable[Item]]]
 LIVE_NODE_STATES = ("NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING")
-# This much is taken apart or put together in a few milliseconds.
-PIECE_BYTES = 2_000_000
+# This much is taken apart at a time. Each piece is copied, and several lists may be under way.
+PIECE_BYTES = 100_000
+_ITEMS_IN_A_TURN = 200
+# The start of a run, which has its first item's id.
+_MARK_BYTES = 64
 
 
 class ListForm(Protocol):
@@ -38,7 +43,7 @@ class ListForm(Protocol):
 
     def run_of(self, items: Sequence[Item]) -> bytes: ...
 
-    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+    def enclosed(self, runs: Sequence[Item]) -> Sequence[Item]:
         """The pieces of an answer with these runs."""
 
 
@@ -68,7 +73,7 @@ class ApplicationForm(ListForm, Protocol):
 
 
 class Merged(NamedTuple):
-    runs: list[bytes]
+    runs: list[Item]
     length: int
     longest_part: int
 
@@ -77,16 +82,28 @@ class _CutTooShort(Exception):
     """Secondary masters have used up some of a member's limit."""
 
 
-async def joined(pieces: list[bytes]) -> bytes:
-    # Python lets other threads run while it joins large bytes.
-    return await asyncio.to_thread(b"".join, pieces) if sum(map(len, pieces)) > PIECE_BYTES else b"".join(pieces)
+class _Source:
+    """One member's answer, read from start to end."""
+
+    def __init__(self, answer: bytes) -> None:
+        self._answer = answer
+        self._position = 0
+
+    def shared(self, run: bytes) -> Item:
+        """The same bytes within the answer, so that no copy is kept. They are there unless the RM spaces its items."""
+        start = self._answer.find(run[:_MARK_BYTES], self._position, self._position + len(run) + PIECE_BYTES)
+        if start < 0 or not self._answer.startswith(run, start):
+            return run
+        self._position = start + len(run)
+        return memoryview(self._answer)[start : self._position]
 
 
-async def _batches(parts: Parts, form: ListForm) -> AsyncIterator[tuple[Member, list[Item]]]:
+async def _batches(parts: Parts, form: ListForm) -> AsyncIterator[tuple[Member, _Source, list[Item]]]:
     pace = Pace()
     for member, answer in parts.answers.items():
-        async for some in in_turns(form.items(answer)):
-            yield member, some
+        source = _Source(answer)
+        async for some in in_turns(form.items(answer), _ITEMS_IN_A_TURN):
+            yield member, source, some
         await pace.after(len(answer))  # Short lists add up too.
 
 
@@ -99,8 +116,8 @@ async def each_once(
 ) -> Merged:
     """`resolve` gets each id's items if there are several, or an odd one."""
     seen, special, lengths = set[bytes](), set[bytes](), dict.fromkeys(parts.answers, 0)
-    runs = list(parts.answers.values()) if form.is_answer_a_run else []
-    async for member, some in _batches(parts, form):
+    runs: list[Item] = list(parts.answers.values()) if form.is_answer_a_run else []
+    async for member, source, some in _batches(parts, form):
         found = set(map(form.id_of, some))
         special |= seen & found
         seen |= found
@@ -108,40 +125,45 @@ async def each_once(
         if is_odd is not None and is_odd(b"".join(some)):
             special.update(map(form.id_of, filter(is_odd, some)))
         if not form.is_answer_a_run:
-            runs.append(form.run_of(some))
+            runs.append(source.shared(form.run_of(some)))
     seen.clear()
     length = sum(lengths.values())
     if special or length > limit:
         runs, length = [], 0
-        async for some in _resolved(parts, form, resolve, special):
+        async for some, run in _resolved(parts, form, resolve, special):
             if kept := some[: limit - length]:
-                runs.append(form.run_of(kept))
+                runs.append(run if len(kept) == len(some) else form.run_of(kept))
             if (length := length + len(kept)) == limit:
                 break
     return Merged(runs, length, max(lengths.values()))
 
 
-async def _resolved(parts: Parts, form: ListForm, resolve: Resolve, special: set[bytes]) -> AsyncIterator[list[Item]]:
+async def _resolved(
+    parts: Parts, form: ListForm, resolve: Resolve, special: set[bytes]
+) -> AsyncIterator[tuple[list[Item], Item]]:
+    """Some items at a time, with their run."""
     aside: dict[bytes, list[tuple[Member, Item]]] = {}
-    async for member, some in _batches(parts, form):
-        plain = []
-        for item in some:
-            if (item_id := form.id_of(item)) in special:
-                aside.setdefault(item_id, []).append((member, item))
+    async for member, source, some in _batches(parts, form):
+        for is_special, neighbours in groupby(some, lambda item: form.id_of(item) in special):
+            run = source.shared(form.run_of(items := list(neighbours)))
+            if is_special:
+                keep_in_room(parts.call.caller, 2 * len(run))  # as they are, and resolved
+                for item in map(bytes, items):  # A view would keep all of its piece.
+                    aside.setdefault(form.id_of(item), []).append((member, item))
             else:
-                plain.append(item)
-        yield plain
+                yield items, run
     async for groups in in_turns(aside.values(), 50):
-        yield [item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved]
+        items = [item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved]
+        yield items, form.run_of(items)
 
 
-async def nodes(form: NodeForm, parts: Parts) -> bytes:
+async def nodes(form: NodeForm, parts: Parts) -> Pieces:
     """A node that was moved is still listed by its old sub-cluster. Its newest report wins."""
 
     async def newest(group: list[tuple[Member, Item]]) -> list[Item]:
         return [max((item for _, item in group), key=form.recency)]
 
-    return await joined(form.enclosed((await each_once(parts, form, newest)).runs))
+    return Pieces(form.enclosed((await each_once(parts, form, newest)).runs))
 
 
 def resolver(
@@ -163,19 +185,19 @@ def resolver(
 
 async def applications(
     federation: Federation, call: Call, members: list[Member] | None, form: ApplicationForm
-) -> bytes:
+) -> bytes | Pieces:
     """Each application once, and no more than the limit in all."""
     resolve = resolver(form, partial(are_all_secondary, federation))
     asked_for = limit = sys.maxsize if form.limit is None else max(form.limit, 0)
 
-    async def merge(parts: Parts) -> bytes:
+    async def merge(parts: Parts) -> Pieces:
         merged = await each_once(parts, form, resolve, form.may_hold_unmanaged, limit)
         if merged.length < limit and merged.longest_part >= asked_for:
             raise _CutTooShort
-        return await joined(form.enclosed(merged.runs))
+        return Pieces(form.enclosed(merged.runs))
 
     async def stand_in(federation: Federation, call: Call, member: Member) -> bytes:
-        return await joined(form.enclosed(await runs_from_summaries(federation, call, member, form)))
+        return await Pieces(form.enclosed(await runs_from_summaries(federation, call, member, form))).joined()
 
     request = None
     while True:

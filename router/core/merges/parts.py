@@ -7,6 +7,7 @@ from typing import Generic
 from router.core.calls import Call, Request
 from router.core.federation import Federation
 from router.core.members.member import Member
+from router.core.pieces import Pieces
 from yarnproto import errors
 from yarnproto.errors import HadoopError
 
@@ -29,6 +30,6 @@ def unreadable(cause: Exception) -> HadoopError:
     return HadoopError(errors.RPC_SERVER, f"A sub-cluster's answer cannot be read: {cause}")
 
 
-Merge = Callable[[Parts[Request]], Awaitable[bytes]]
+Merge = Callable[[Parts[Request]], Awaitable[bytes | Pieces]]
 # The answer to use for a silent member, if anything is known.
 StandIn = Callable[[Federation, Call[Request], Member], Awaitable[bytes | None]]

@@ -13,6 +13,7 @@ from router.core.merges.list_encoding import QueueApplications
 from router.core.merges.maps import add_fields
 from router.core.merges.pace import Pace
 from router.core.merges.parts import Parts
+from router.core.pieces import Pieces
 from yarnproto import pb, resources, states
 
 _INT32, _INT64 = 2**31 - 1, 2**63 - 1
@@ -49,7 +50,7 @@ def _without_applications(answer: bytes) -> pb.GetQueueInfoResponseProto:
     return pb.GetQueueInfoResponseProto.FromString(response.SerializeToString())
 
 
-async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes:
+async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes | Pieces:
     queues, pace = {}, Pace()
     for member, answer in parts.answers.items():
         await pace.after(len(answer))
@@ -70,7 +71,7 @@ async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes:
         if parts.call.message.includeApplications
         else []
     )
-    return await lists.joined(form.enclosed([first.SerializePartialToString(), *runs]))
+    return Pieces(form.enclosed([first.SerializePartialToString(), *runs]))
 
 
 async def _merge_into_first(
@@ -196,4 +197,4 @@ async def last_known_queue(
     for _, each in walk_queues(queue):
         # Nothing can be had there now.
         each.queueStatistics.availableMemoryMB = each.queueStatistics.availableVCores = 0
-    return await lists.joined(form.enclosed([queue.SerializePartialToString(), *runs]))
+    return await Pieces(form.enclosed([queue.SerializePartialToString(), *runs])).joined()

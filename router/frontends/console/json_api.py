@@ -9,15 +9,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from google.protobuf.message import DecodeError, Message
 
-from router.core.calls import Call, Caller, Method, perform
+from router.core.budget import AS_DECODED, Room
+from router.core.calls import Call, Caller, Method, Unavailable, perform
 from router.core.context import Core
 from router.core.dispatch import Dispatcher
+from router.core.federation import Federation
 from router.core.members.fanout import ask_one
 from router.core.members.member import Member
 from router.core.merges.parts import unreadable
 from router.core.methods import METHODS
 from router.core.retry import hold
-from router.frontends.http import status_of
+from router.frontends.http import CALLER, status_of
 from statestore.backend import StoreError, StoreUnavailable
 from yarnproto import errors
 from yarnproto.errors import HadoopError
@@ -89,6 +91,27 @@ def as_json(body: Json, status: int = 200) -> web.Response:
         content_type="application/json",
         headers={"Cache-Control": "no-store"},
     )
+
+
+def in_one_room(federation: Federation, handler: JsonHandler) -> JsonHandler:
+    """For a page that holds all members' large answers at once. It waits its turn as a merged list does."""
+
+    async def counted(request: web.Request) -> Json:
+        caller = request[CALLER]
+
+        async def build(room: Room) -> Json:
+            request[CALLER] = caller._replace(room=room)
+            page = await handler(request)
+            room.check()
+            return page
+
+        try:
+            async with federation.counted(caller.user, request.path_qs, AS_DECODED, build) as page:
+                return page
+        except Unavailable as obstacle:
+            raise HadoopError(errors.STANDBY, f"Try again later: {obstacle}.") from None
+
+    return counted
 
 
 def answering(handler: JsonHandler) -> Handler:

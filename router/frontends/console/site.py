@@ -12,7 +12,7 @@ from router.frontends.console import admin_api, application_list, cluster_pages
 from router.frontends.console.application_page import ApplicationPage, console_page
 from router.frontends.console.denials import Denials
 from router.frontends.console.index_cache import IndexCache
-from router.frontends.console.json_api import JsonHandler, answering
+from router.frontends.console.json_api import JsonHandler, answering, in_one_room
 
 _API = "/console/api"
 _STATIC = Path(__file__).with_name("static")
@@ -34,8 +34,8 @@ def console_routes(dispatcher: Dispatcher, admin_methods: Mapping[str, Method]) 
     denials = Denials(dispatcher)
     reads: dict[str, JsonHandler] = {
         "status": partial(cluster_pages.status, dispatcher, denials),
-        "queues": partial(cluster_pages.queues, dispatcher, denials),
-        "nodes": partial(cluster_pages.nodes, dispatcher),
+        "queues": in_one_room(federation, partial(cluster_pages.queues, dispatcher, denials)),
+        "nodes": in_one_room(federation, partial(cluster_pages.nodes, dispatcher)),
         "placements": partial(application_list.count_placements, federation, index),
         "applications": partial(application_list.list_applications, federation, index),
         "applications/{id}": application.show,

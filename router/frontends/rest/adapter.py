@@ -1,6 +1,5 @@
 """Between HTTP and the core's calls."""
 
-import asyncio
 from contextlib import closing, suppress
 from functools import partial
 
@@ -13,6 +12,7 @@ from router.frontends.http import BODY, CALLER, status_of
 from router.frontends.rest import choice, shapes
 from router.frontends.rest.formats import format_for
 from router.frontends.rest.methods import REST_METHODS
+from statestore.batching import next_turn
 from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 from yarnproto.pb.web_pb2 import WebRequest
@@ -74,7 +74,7 @@ async def _streamed(request: web.Request, call: Call, answer: Pieces, content_ty
         await response.prepare(request)
         for each in answer.slices():
             await response.write(each)
-            await asyncio.sleep(0)
+            await next_turn()
     return response
 
 

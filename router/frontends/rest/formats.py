@@ -57,7 +57,7 @@ class Format(Protocol):
 
     def dump_item(self, tree: Tree, inner: str) -> bytes: ...
 
-    def enclosed(self, items: Sequence[bytes], outer: str, inner: str) -> list[bytes]:
+    def enclosed(self, items: Sequence[Buffer], outer: str, inner: str) -> list[Buffer]:
         """The pieces of a list. Each item may be several, with the separator between them."""
 
 
@@ -126,7 +126,7 @@ class _Json:
     def dump_item(self, tree: Tree, inner: str) -> bytes:
         return self.dump(tree)
 
-    def enclosed(self, items: Sequence[bytes], outer: str, inner: str) -> list[bytes]:
+    def enclosed(self, items: Sequence[Buffer], outer: str, inner: str) -> list[Buffer]:
         if not items:
             return [self.dump({outer: {}})]
         separated = [piece for item in items for piece in (self.separator, item)]
@@ -168,7 +168,7 @@ class _Xml:
     def dump_item(self, tree: Tree, inner: str) -> bytes:
         return self._written({inner: tree})
 
-    def enclosed(self, items: Sequence[bytes], outer: str, inner: str) -> list[bytes]:
+    def enclosed(self, items: Sequence[Buffer], outer: str, inner: str) -> list[Buffer]:
         return [b"%b<%b>" % (_XML_DECLARATION, outer.encode()), *items, b"</%b>" % outer.encode()]
 
 

@@ -10,6 +10,7 @@ from router.core.members.member import Member
 from router.core.merges import lists
 from router.core.merges.gather import gather
 from router.core.merges.parts import unreadable
+from router.core.pieces import Pieces
 from router.core.retry import hold
 from router.core.web_answers import WebRefusal, status_and_body
 from router.frontends.rest import shapes, tree_merges
@@ -75,18 +76,18 @@ async def change_reservation(core: Core, call: Call[WebRequest]) -> bytes:
     return await core.forwarder.forward(call)
 
 
-async def list_reservations(core: Core, call: Call[WebRequest]) -> bytes:
+async def list_reservations(core: Core, call: Call[WebRequest]) -> bytes | Pieces:
     home = await core.forwarder.reservation_home(call, shapes.parameter(call.message, "reservation-id"))
     members = [home] if home else chosen(core.federation, call)
     return await gather(core.federation, call, members, tree_merges.added_up)
 
 
-async def list_applications(core: Core, call: Call[WebRequest]) -> bytes:
+async def list_applications(core: Core, call: Call[WebRequest]) -> bytes | Pieces:
     members, form = chosen(core.federation, call), tree_merges.TreeApplications(call.message)
     return await lists.applications(core.federation, call, members, form)
 
 
-async def queue_access(core: Core, call: Call[WebRequest]) -> bytes:
+async def queue_access(core: Core, call: Call[WebRequest]) -> bytes | Pieces:
     """A job may go to any member that has the queue."""
     members, queue = chosen(core.federation, call) or core.federation.members, call.message.key
     having = [member for member in members if queue in member.facts.paths_by_name]

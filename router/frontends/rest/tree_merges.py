@@ -12,6 +12,7 @@ from router.core.merges import lists
 from router.core.merges.lists import Item
 from router.core.merges.maps import keep_only
 from router.core.merges.parts import Parts
+from router.core.pieces import Pieces
 from router.core.web_answers import status_and_body, web_answer
 from router.frontends.rest import shapes, totals
 from router.frontends.rest.formats import answer_with, content, format_for
@@ -58,7 +59,7 @@ class _TreeList:
     def run_of(self, items: Sequence[Item]) -> bytes:
         return self._form.separator.join(items)
 
-    def enclosed(self, runs: list[bytes]) -> list[bytes]:
+    def enclosed(self, runs: Sequence[Item]) -> Sequence[Item]:
         return [web_answer(b""), *self._form.enclosed(runs, f"{self._inner}s", self._inner)]
 
 
@@ -68,7 +69,7 @@ class TreeNodes(_TreeList):
         return node.get("state") in lists.LIVE_NODE_STATES, totals.number(node.get("lastHealthUpdate")) or 0
 
 
-async def nodes(parts: Parts[WebRequest]) -> bytes:
+async def nodes(parts: Parts[WebRequest]) -> Pieces:
     return await lists.nodes(TreeNodes(parts.call.message, "node"), parts)
 
 

@@ -45,6 +45,8 @@ _OWN_HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store
 _SCRIPTS = ("script", "serviceworker", "sharedworker", "worker")
 _JAVA = re.compile(r"(^| )Java/\S+$")
 _PAUSE_SECONDS = 0.25
+# A page is streamed, so its buffers hold about this much however slow its reader is.
+_BYTES_EACH = 512 * 1024
 
 
 def proxy_routes(dispatcher: Dispatcher, client: PageClient) -> list[web.AbstractRouteDef]:
@@ -116,10 +118,13 @@ class _WebProxy:
             raise over_limit("you have too many requests to masters in flight", "proxy_requests_per_user")
         if self._in_flight.total() >= self._limits.proxy_requests:
             raise over_limit("too many requests to masters are in flight", "proxy_requests")
+        if not self._federation.budget.pin(_BYTES_EACH):
+            raise over_limit("too many requests are in flight", "buffered_bytes")
         self._in_flight[user] += 1
         try:
             yield
         finally:
+            self._federation.budget.unpin(_BYTES_EACH)
             self._in_flight[user] -= 1
             if not self._in_flight[user]:
                 del self._in_flight[user]

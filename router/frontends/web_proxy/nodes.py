@@ -59,8 +59,9 @@ class Nodes:
 
     async def _list(self, member: Member) -> frozenset[str] | None:
         with suppress(Unavailable, HadoopError):
-            answer = await self._dispatcher.federation.ask(member, "getClusterNodes", _LIVE_NODES, _CALL_SECONDS)
-            return frozenset(text(node.nodeId.host).lower() for node in nodes_in(answer))
+            federation = self._dispatcher.federation
+            async with federation.listing(member, "getClusterNodes", _LIVE_NODES, _CALL_SECONDS) as answer:
+                return frozenset(text(node.nodeId.host).lower() for node in nodes_in(answer))
         return None
 
 

@@ -1,0 +1,88 @@
+"""Calls whose answers do not fit the budget at once."""
+
+import asyncio
+
+import aiohttp
+import pytest
+
+from router.client import launch
+from tests.mishaps import intercept
+from tests.rig import until
+from yarnproto import pb
+
+MB = 1_000_000
+
+
+@pytest.fixture
+async def tight_rig(empty_rig):
+    rig = empty_rig
+    await rig.add_standard_members()
+    await rig.start_router(limits={"buffered_bytes": 4 * MB})
+    rig.budget = rig.federation.budget
+    return rig
+
+
+def whole_budget(rig):
+    async def fill(room):
+        assert room.take(4 * MB)
+
+    return rig.federation.counted("somebody", "everything", 1, fill)
+
+
+async def fetch(rig, path):
+    async with aiohttp.request("GET", f"http://{rig.server.http}{path}", raise_for_status=True) as response:
+        return await response.json()
+
+
+@pytest.mark.parametrize("port", ["rpc", "grpc", "rest"])
+async def test_a_list_that_has_grown_is_asked_for_again_and_outlasts_the_hold_time(tight_rig, port):
+    rig = tight_rig
+    client = rig.driver(f"grpc://{rig.server.grpc}") if port == "grpc" else rig.client
+
+    async def names():
+        if port == "rest":
+            return [each["name"] for each in (await fetch(rig, "/ws/v1/cluster/apps"))["apps"]["app"]]
+        return [each.name for each in (await client.call("getApplications")).applications]
+
+    before = await names()
+    async with whole_budget(rig):
+        assert await names() == before
+        job = await client.submit(launch(["x"], name="n" * MB))
+        listing = asyncio.create_task(names())
+        await until(lambda: rig.budget.waiting_count == 1)
+        assert len((await client.report(job)).name) == MB
+        await asyncio.sleep(1.2 * rig.federation.options.hold_seconds)
+        assert not listing.done()
+    assert sorted(await listing) == sorted([*before, "n" * MB])
+    await until(lambda: rig.budget.used_bytes == 0)
+
+
+async def test_the_consoles_nodes_wait_their_turn_and_lack_nothing(tight_rig):
+    rig = tight_rig
+    async with whole_budget(rig):
+        page = asyncio.create_task(fetch(rig, "/console/api/nodes?user.name=alice"))
+        await until(lambda: rig.budget.waiting_count == 1)
+    assert (await page)["missing"] == []
+    assert (await page)["paging"]["total"] == len((await rig.client.call("getClusterNodes")).nodeReports)
+
+
+async def test_a_poll_passes_the_same_users_list_that_is_still_on_its_way(tight_rig):
+    rig = tight_rig
+    job, stuck = await rig.client.submit(), []
+
+    def send_half_of_a_list(call):
+        if call.method.name == "getApplications":
+            call.reply.__self__.pause_writing()
+            stuck.append(call.reply.__self__)
+            reports = [pb.ApplicationReportProto(name="n" * MB)]
+            call.reply(call, pb.GetApplicationsResponseProto(applications=reports).SerializeToString())
+        else:
+            handle(call)
+
+    handle = intercept(rig.east, send_half_of_a_list)
+    listing = asyncio.create_task(rig.client.applications())
+    await until(lambda: rig.budget.used_bytes)
+    assert (await rig.client.report(job)).user == "alice"
+    assert not listing.done()
+    stuck[0].resume_writing()
+    assert len(await listing) == 4
