@@ -56,7 +56,7 @@ async def of_member(federation: Federation, member: Member) -> AsyncIterator[Fin
 async def _mixed_queues(federation: Federation, member: Member) -> dict[str, int]:
     traffic, request = QueueTraffic(), pb.GetApplicationsRequestProto(application_states=states.UNFINISHED)
     with suppress(Unavailable, HadoopError):
-        ask = partial(federation.listing, member, "getApplications", seconds=_CALL_SECONDS)
+        ask = partial(federation.listing, member, "getApplications", seconds=member.latency.allowing(_CALL_SECONDS))
         async for items in PartedList().read(ask, request):
             for report in map(pb.ApplicationReportProto.FromString, items):
                 traffic.add(ids.application_text(report.applicationId), text(report.queue))
