@@ -70,13 +70,13 @@ def large_federation(*, sub_clusters: tuple[int, ...] = (50, 200), store: str = 
 
 
 @app.command(name="stalls")
-def loop_holds(*, sub_clusters: int = 200, only: str = "") -> None:
+def loop_holds(*, sub_clusters: int = 200, queues: int = 100, only: str = "") -> None:
     """The longest hold of the event loop by each kind of input, at its limit.
 
     Args:
         only: Just the rows whose title has this regular expression.
     """
-    uvloop.run(stalls.run(sub_clusters, only))
+    uvloop.run(stalls.run(sub_clusters, queues, only))
 
 
 @app.command

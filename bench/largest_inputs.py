@@ -96,7 +96,7 @@ def rest_submissions() -> Iterator[tuple[str, str, str]]:
         "4 MB of numbers": "[" + "0," * (size // 2) + "0]",
         "4 MB of escapes": '"' + "\\n" * (size // 2) + '"',
         "4 MB of nesting": "[" * size,
-        "4 MB of long numbers": "[" + f"{'9' * 4000}," * (size // 4001) + "0]",
+        "4 MB of long numbers": "[" + f"{'9' * 640}," * (size // 641) + "0]",
         "49,000 objects": "[" + "{}," * 49_000 + "0]",
         "9,900 values": "[" + '"a",' * 9900 + "0]",
     }

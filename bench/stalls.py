@@ -16,6 +16,8 @@ from pathlib import Path
 
 import aiohttp
 import uvloop
+from aiohttp import web
+from aiohttp.typedefs import Handler
 from google.protobuf.message import Message
 
 from bench import largest_inputs
@@ -28,6 +30,7 @@ from router.core.calls import Caller, Unavailable
 from router.core.web_answers import REST_PREFIX
 from router.sandbox.resource_manager import SimulatedRM
 from router.sandbox.scheduler import Scheduler
+from router.sandbox.web_pages import web_application
 from router.security import admin_token
 from router.upstream.transports import connect
 from yarnproto import ids, pb
@@ -37,19 +40,31 @@ from yarnproto.pb import admin_pb2 as api
 from yarnproto.pb import rm_admin_pb2 as hadoop
 from yarnproto.rpc import framing
 
-_QUEUES_EACH = 100
 _POLLS_PER_SECOND = 500
 _POLLERS = 50
 
 _Cases = AsyncIterator[tuple[str, Callable[[], Awaitable[object]]]]
 
 
-def _many_queues(number: int, members: int) -> SimulatedRM:
+def _taking_any_submit(rm: SimulatedRM) -> web.Application:
+    @web.middleware
+    async def take(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.method != "POST":
+            return await handler(request)
+        await request.content.read()
+        return web.Response(status=202)
+
+    application = web_application(rm)
+    application.middlewares.append(take)
+    return application
+
+
+def _many_queues(queues: int, number: int, members: int) -> SimulatedRM:
     """Half of its queues are on no other sub-cluster."""
     cluster = CannedCluster(number, members)
-    names = ["default", *(f"team{each}" + f"-{number}" * (each % 2) for each in range(_QUEUES_EACH - 1))]
+    names = ["default", *(f"team{each}" + f"-{number}" * (each % 2) for each in range(queues - 1))]
     cluster.scheduler = Scheduler(cluster.nodes * 8192, dict.fromkeys(names, 1 / len(names)), time.time, 0)
-    return SimulatedRM(cluster)
+    return SimulatedRM(cluster, _taking_any_submit)
 
 
 def _poll(address: str, application_id: str, parent: Connection) -> None:
@@ -125,9 +140,10 @@ class _Senders:
         texts = largest_inputs.policies(self._members)
         for name, text in texts.items():
             yield f"Policy: {name}", partial(self._apply, text)
-        weights = ",".join(f"{each}:1" for each in self._members[:5])
+        weights = ",".join(f"{each}:1" for each in self._members[:4])
         queues = [hadoop.FederationQueueWeightProto(queue=f"q{n}", routerWeight=weights) for n in range(5000)]
         batch = hadoop.BatchSaveFederationQueuePoliciesRequestProto(federationQueueWeights=queues)
+        yield "Policy: none", partial(self._apply, "")
         yield "Routeradmin: save 5,000 policies", partial(self._routeradmin, "batchSaveFederationQueuePolicies", batch)
         yield "Routeradmin: list them", partial(self._routeradmin, "listFederationQueuePolicies", api.Nothing())
         first = next(iter(texts.values()))
@@ -158,6 +174,7 @@ class _Senders:
         async def burst() -> None:
             await asyncio.gather(*(self._driver.submit() for _ in range(1000)))
 
+        yield "Submit: the first for a while", self._driver.submit
         yield "Submit: 1,000 at once", burst
         for name, job in largest_inputs.submissions():
             job.application_id.CopyFrom(ids.parse_application(await self._driver.new_id()))
@@ -169,14 +186,13 @@ class _Senders:
         for name, size in (("16 MB", FRAME_BYTES), ("4 MB", SUBMISSION_BYTES), ("19,900", 2 * ENTRIES)):
             filters = largest_inputs.dense_filters(size)
             yield f"RPC: {name} of a list's filters", partial(self._frames, call("getApplications", filters))
+        unknown = b"\x78\x00" * (FRAME_BYTES // 2)
+        yield "RPC: 16 MB of unknown fields", partial(self._frames, call("getNewApplication", unknown))
         filled = pb.GetApplicationsRequestProto.FromString(largest_inputs.dense_filters(FRAME_BYTES))
         yield "gRPC: 16 MB of a list's filters", partial(self._grpc, "getApplications", filled)
         header = _header(0)
         header.callerContext.context = "c" * FRAME_BYTES
         yield "RPC: a header of 16 MB", partial(self._frames, call("getClusterMetrics", b"", header))
-        header = _header(0)
-        header.MergeFromString(b"\x78\x00" * (FRAME_BYTES // 2))
-        yield "RPC: 16 MB of unknown fields in a header", partial(self._frames, call("getClusterMetrics", b"", header))
         pings = framing.frame(_header(framing.PING_CALL_ID).SerializeToString()) * 500_000
         yield "RPC: 500,000 pings in one write", partial(self._frames, pings + call("none", b""))
         yield "RPC: 50,000 calls in one write", partial(self._frames, call("getApplicationReport", b"\xff") * 50_000)
@@ -204,10 +220,10 @@ async def _outcome(send: Callable[[], Awaitable[object]]) -> str:
     return result[:70] if result and isinstance(result, str) else "done"
 
 
-async def run(members: int, only: str) -> None:
+async def run(members: int, queues: int, only: str) -> None:
     async with AsyncExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        rms = stack.enter_context(canned_members(members, _many_queues)).members
+        rms = stack.enter_context(canned_members(members, partial(_many_queues, queues))).members
         holds = directory / "holds"
         router = RouterProcess(
             directory,

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from statestore.backend import Document
 from statestore.eras import Eras
-from statestore.store import ONLY, PULSE
+from statestore.store import MEMBERS, ONLY, PULSE
 
 log = structlog.get_logger()
 
@@ -35,8 +36,8 @@ class MirrorFile:
         return []
 
     def save(self, documents: list[Document], eras: Eras) -> None:
-        """A beat of the pulse alone is not worth a write."""
-        contents = (documents, eras.pulse.origin, eras.pulse.accepted_ms)
+        """A beat of the pulse alone is not worth a write, nor is a member's heartbeat."""
+        contents = (list(map(_without_heartbeat, documents)), eras.pulse.origin, eras.pulse.accepted_ms)
         if contents == self._saved:
             return
         self._saved, draft = contents, self.path.with_suffix(f".{os.getpid()}")
@@ -47,6 +48,12 @@ class MirrorFile:
             draft.replace(self.path)
         except OSError as error:
             log.warning("cannot keep a copy of the store", file=str(self.path), reason=error.strerror)
+
+
+def _without_heartbeat(document: Document) -> object:
+    if document.kind != MEMBERS.name:
+        return document
+    return replace(MEMBERS.decode(document), last_heartbeat_ms=0, capability="")
 
 
 def _read(path: Path) -> list[Document]:

@@ -21,10 +21,11 @@ _MAX_INT32 = 2**31 - 1
 _MAX_INT64 = 2**63 - 1
 
 
-def amounts(resource: pb.ResourceProto) -> Amounts:
+def amounts(resource: pb.ResourceProto, entries: Iterable[pb.ResourceInformationProto] | None = None) -> Amounts:
+    """With `entries`, only those of its map."""
     # Hadoop reads memory and cores from their own fields, whatever the map says.
     found: dict[str, int | Fraction] = {MEMORY: resource.memory, VCORES: resource.virtual_cores}
-    for entry in resource.resource_value_map:
+    for entry in resource.resource_value_map if entries is None else entries:
         if entry.key not in (MEMORY, VCORES):
             found[entry.key] = entry.value * _UNIT_SIZES.get(entry.units, 1)
     return found

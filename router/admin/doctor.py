@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import filterfalse, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from policies import parsing
@@ -255,8 +256,11 @@ def _federation(federation: Federation) -> Iterator[Finding]:
 
 
 def _differences(what: str, members: list[Member], names: Callable[[Member], Collection[str]]) -> Iterator[Finding]:
-    everywhere = {name for member in members for name in names(member)}
-    lacking = {member.id: sorted(everywhere - set(names(member))) for member in members}
+    everywhere = sorted({name for member in members for name in names(member)})
+    lacking = {
+        member.id: list(islice(filterfalse(names(member).__contains__, everywhere), _NAMES_SHOWN + 1))
+        for member in members
+    }
     for member_id, absent in lacking.items():
         if absent:
             shown = ", ".join(absent[:_NAMES_SHOWN]) + (" and more" if len(absent) > _NAMES_SHOWN else "")

@@ -6,19 +6,21 @@ from router.core.calls import Method, Route
 from router.core.limits import Limits
 from yarnproto import errors, pb
 from yarnproto.errors import HadoopError
+from yarnproto.pb import admin_pb2
 
 MOST_ENTRIES = 20_000
 # The longest policy fits.
 _MOST_BYTES = 4 * 1024 * 1024
-# It is sent to every sub-cluster.
-_MOST_QUESTION_BYTES = 256 * 1024
+# For a question that is sent to every sub-cluster, and for labels, which are slow to decode.
+_FEW_BYTES = 256 * 1024
+_WITH_LABELS = (admin_pb2.Joining, admin_pb2.MemberChange)
 
 
 def refuse_long(method: Method, size: int, limits: Limits) -> None:
     """Before it is decoded."""
     most = _MOST_BYTES if method.for_administrators else max(_MOST_BYTES, limits.submission_bytes)
-    if method.route is Route.ALL and not method.changes_state:
-        most = _MOST_QUESTION_BYTES
+    if (method.route is Route.ALL and not method.changes_state) or method.request_type in _WITH_LABELS:
+        most = _FEW_BYTES
     elif method.over_http or not method.request_type.DESCRIPTOR.fields:
         return
     if size > most:

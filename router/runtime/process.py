@@ -31,6 +31,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     gc.set_threshold(20_000, 20, 20)
     # The loop takes the GIL anew for each event. Beside a busy thread it would wait 5 ms each time.
     sys.setswitchinterval(0.0001)
+    # Reading or writing a number in a JSON body takes time by the square of its length.
+    sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
 
     async def tuned() -> None:
         trimming = asyncio.create_task(allocator.reuse_freed_memory())

@@ -48,12 +48,9 @@ def application_job(context: pb.ApplicationSubmissionContextProto, summary: Summ
 
 
 def _size(resource: pb.ResourceProto) -> resources.Amounts:
-    size = resources.amounts(resource)
-    if len(size) == 2:
-        return size
     # Hadoop's clients list every resource that they know of, even if they want none of it.
-    wanted = (name for name, amount in size.items() if amount or name in (resources.MEMORY, resources.VCORES))
-    return {summaries.text(name): size[name] for name in islice(wanted, _MOST_RESOURCES)}
+    wanted = islice((each for each in resource.resource_value_map if each.value), _MOST_RESOURCES)
+    return {summaries.text(name): amount for name, amount in resources.amounts(resource, wanted).items()}
 
 
 def _declared_worker_size(tags: tuple[str, ...]) -> resources.Amounts:

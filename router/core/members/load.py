@@ -53,6 +53,8 @@ class Loads:
 
     def note_facts(self, facts: Facts) -> None:
         self.facts = facts
+        # Otherwise one decision would work these out for all members at once.
+        _ = facts.paths_by_name, facts.queue_shares
         self._changed()
 
     def note_queue_counts(self, now: float) -> None:

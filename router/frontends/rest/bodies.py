@@ -11,7 +11,7 @@ def read_body(body: bytes, is_xml: bool) -> Tree:
     """Raises ValueError."""
     marks, most = _MARKS[is_xml]
     try:
-        if sum(map(body.count, marks.encode())) > most:
+        if len(body) - len(body.translate(None, marks.encode())) > most:
             raise ValueError(f"it has more than {most:,} of the characters {' '.join(marks)}")
         return format_for(is_xml).load(body)
     except ValueError as error:
