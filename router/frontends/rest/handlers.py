@@ -17,11 +17,13 @@ from router.frontends.rest import shapes, tree_merges
 from router.frontends.rest.bodies import body_of
 from router.frontends.rest.choice import chosen
 from router.frontends.rest.formats import Tree, answer_with, content, format_for, listed
+from statestore.batching import next_turn
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 from yarnproto.master_variables import home_variables
 from yarnproto.pb.web_pb2 import WebRequest
 
+_LARGE_BODY_BYTES = 32768
 _PATIENCE_SECONDS = 2.0
 # Kept of a call's time, for saying which members have answered.
 _ANSWERING_SECONDS = 0.5
@@ -31,6 +33,12 @@ def with_body(request: WebRequest, tree: Tree) -> bytes:
     """The RM gets the body as it was understood here, so that the two cannot read different ids in it."""
     request.body = format_for(request.body_is_xml).dump(tree)
     return request.SerializeToString()
+
+
+async def _pause_if_large(call: Call) -> None:
+    """Reading a large body, and each writing of it, get a turn of the event loop."""
+    if len(call.request) > _LARGE_BODY_BYTES:
+        await next_turn()
 
 
 async def new_application(core: Core, call: Call[WebRequest]) -> bytes:
@@ -59,7 +67,9 @@ async def submit_application(core: Core, call: Call[WebRequest]) -> bytes:
             submission["am-container-spec"] = spec | {"environment": {"entry": own + entries}}
         return with_body(call.message, tree)
 
+    await _pause_if_large(call)
     with_body(call.message, tree)  # A body that cannot be written again is refused before anything is claimed.
+    await _pause_if_large(call)
     return await core.submitter.place_application(call, context, request_for)
 
 
@@ -67,6 +77,7 @@ async def submit_reservation(core: Core, call: Call[WebRequest]) -> bytes:
     tree = body_of(call.message)
     request = shapes.reservation_request(content(tree, "reservation-id"))
     call.is_about(ids.reservation_text(request.reservation_id))
+    await _pause_if_large(call)
     return await core.submitter.place_reservation(call, request, with_body(call.message, tree))
 
 
