@@ -21,7 +21,13 @@ def servers():
         yield Servers()
 
 
-@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.real) for name in [*ALL_SERVERS][1:])])
+def names_of_servers(marks_of_variants=()):
+    real = [name for name in ALL_SERVERS if name != "sqlite"]
+    marks = {name: [pytest.mark.real, *(marks_of_variants if name in VARIANTS else ())] for name in real}
+    return ["sqlite", *(pytest.param(name, marks=marks[name]) for name in real)]
+
+
+@pytest.fixture(params=names_of_servers([pytest.mark.full]))
 def url(request, servers):
     return servers[request.param].new_url()
 

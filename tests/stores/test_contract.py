@@ -13,8 +13,14 @@ from statestore.backend import Document, Premise, StoreError
 from statestore.records import Home, Intent, Phase, Placement, SubClusterInfo, Summary
 from statestore.sql import tables
 from statestore.store import MEMBERS, ONLY, PULSE, Kind, Swap
+from tests.stores.conftest import names_of_servers
 
 NOTES = Kind("note", str)
+
+
+@pytest.fixture(params=names_of_servers())
+def url(request, servers):
+    return servers[request.param].new_url()
 
 
 def home(home_id="application_1_0001", nonce="n1", sub_cluster="east", phase=Phase.CLAIMED, written_ms=0, name="x"):
