@@ -118,14 +118,17 @@ class Budget:
         return self._in_rooms + self._pinned + self.backlog.held_bytes
 
     async def run(
-        self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]]
+        self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]], asker: str = ""
     ) -> tuple[T, Room]:
-        """Whoever gets the room must close it. `work` may be begun several times, and must not ask for another room."""
+        """Whoever gets the room must close it. `work` may be begun several times, and must not ask for another room.
+
+        A user asks only a few new questions at a time. Those of an `asker` are counted apart from the user's others.
+        """
         least, shortfalls = 0, 0
         while True:
             room = Room(self, user, growth)
             try:
-                async with self._sized(user, question, room) as expected:
+                async with self._sized(asker or user, question, room) as expected:
                     await self._turn(room, room.space_for(max(expected, least) * _HEADROOM))
                     return await work(room), room
             except Outgrown:

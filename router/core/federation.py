@@ -190,11 +190,12 @@ class Federation:
         async def ask(room: Room) -> bytes:
             return await ask_one(member, method, self.router_caller._replace(room=room), encoded, self.now() + seconds)
 
-        return self.counted(_OWN_WORK, (member.id, method, encoded), _TAKEN_APART, ask)
+        # Members that are slow to answer must not keep the others from being asked.
+        return self.counted(_OWN_WORK, (member.id, method, encoded), _TAKEN_APART, ask, f"{_OWN_WORK} at {member.id}")
 
     @asynccontextmanager
     async def counted(
-        self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]]
+        self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]], asker: str = ""
     ) -> AsyncIterator[T]:
         """`Budget.run` for work that is not a call. Raises Unavailable.
 
@@ -202,7 +203,7 @@ class Federation:
         """
         try:
             async with asyncio.timeout(TURN_SECONDS + self.options.hold_seconds):
-                result, room = await self.budget.run(user, question, growth, work)
+                result, room = await self.budget.run(user, question, growth, work, asker)
         except TimeoutError:
             raise Unavailable(NO_ROOM) from None
         with closing(room):

@@ -10,6 +10,7 @@ from router.core.homes import forward, new_ids
 from router.core.homes.claim import Claimant
 from router.core.homes.ledger import KILL_COMPLETED
 from router.core.members.member import Member
+from router.reconciler import retention_cutoff_ms
 from router.sweep import Sweeper
 from statestore.eras import Eras
 from statestore.records import Phase
@@ -85,7 +86,7 @@ async def say_not_found_for_a_silent_member(real, member, call):
 
 async def clean_up_live_records(real, sweeper, member):
     store = sweeper._store
-    old = await store.list_homes(member.id, closed=False, before_ms=sweeper._retention_cutoff_ms())
+    old = await store.list_homes(member.id, closed=False, before_ms=retention_cutoff_ms(sweeper._federation))
     await asyncio.gather(*(store.swap_home(Swap(home.id, home.nonce, None)) for home in old))
 
 

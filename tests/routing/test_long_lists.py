@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from router import sweep
 from router.client import launch
 from router.core.merges import in_parts
 from router.sandbox.scheduler import SimulatedApplication
@@ -123,18 +124,19 @@ async def test_ended_applications_are_not_fetched_again_and_again(rig, monkeypat
     assert (await rig.admin("listWork", id="east")).total == 0
     assert [count for _, count in asked] == [1, 0]
 
-    sweeper, now, east = Sweeper(rig.server.dispatcher.core), rig.federation.now, rig.federation.by_id["east"]
-    await sweeper.sweep_member(east)
-    sweeper._progress[east].ended = (ended := sweeper._progress[east].ended)._replace(latest_seen_at=now() - 61)
-    assert len(ended.known) == 51
+    sweeper, now = Sweeper(rig.server.dispatcher.core), rig.federation.now
+    await sweeper.sweep()
+    assert asked[-1][1] == 51
+    monkeypatch.setattr(rig.federation, "now", lambda: now() + 61)
     for _ in range(2):
-        await sweeper.sweep_member(east)
+        await sweeper.sweep()
     assert asked[-1][1] == 0
 
 
-async def test_slow_sub_clusters_hold_up_neither_the_others_nor_the_lease(empty_rig):
+async def test_slow_sub_clusters_hold_up_neither_the_others_nor_the_lease(empty_rig, monkeypatch):
+    monkeypatch.setattr(sweep, "_LONGEST_PAUSE_SECONDS", 0.05)
     rig, held = empty_rig, []
-    for name in ("a", "b", "c"):
+    for name in "abcdefghij":
         rm = await rig.add(name)
         rm.handle = lambda call, handle=rm.handle: (held.append if call.method.name == "getApplications" else handle)(
             call
@@ -145,7 +147,7 @@ async def test_slow_sub_clusters_hold_up_neither_the_others_nor_the_lease(empty_
         before = await rig.store.get(store_module.LEASES, "sweep")
         await rig.until_phase(stock(last, 1)[0].id, Phase.LIVE)
     assert (await rig.store.get(store_module.LEASES, "sweep")).expires_ms > before.expires_ms
-    assert sum(call.request.startswith(b"\x10") for call in held) == 3
+    assert sum(call.request.startswith(b"\x10") for call in held) == 10
 
 
 async def test_a_drain_whose_list_outlasts_its_call_goes_on_where_it_was(rig):

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from router.core.merges import in_parts, list_encoding
 from router.core.merges.in_parts import PartedList
 from router.frontends.rest import formats
+from router.frontends.rest.tree_merges import TreeApplications
 from statestore.batching import in_turns
 from tests.rig import fails_with
 from yarnproto import errors, pb
+from yarnproto.pb.web_pb2 import WebRequest
 
 EVERYTHING = pb.GetApplicationsRequestProto()
 
@@ -122,3 +124,12 @@ async def test_long_jobs_take_turns_one_at_a_time():
         await asyncio.sleep(0)
     assert len(done) == 150
     assert set(seen) >= set(range(150))
+
+
+def test_a_higher_limit_leaves_the_callers_own_for_a_call_that_begins_again():
+    request = pb.GetApplicationsRequestProto(limit=1)
+    assert type(request).FromString(list_encoding.ProtobufApplications(request).with_limit(9)).limit == 9
+    assert request.limit == 1
+    wanted = WebRequest(query=[{"name": "limit", "value": "1"}])
+    assert TreeApplications(WebRequest.FromString(TreeApplications(wanted).with_limit(9))).limit == 9
+    assert TreeApplications(wanted).limit == 1

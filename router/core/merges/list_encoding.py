@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain
 from typing import cast
 
@@ -73,8 +74,9 @@ class ProtobufApplications(_ProtobufList):
         self.limit = request.limit if request.HasField("limit") else None
 
     def with_limit(self, limit: int) -> bytes:
-        self._request.limit = limit
-        return self._request.SerializeToString()
+        request = copy(self._request)
+        request.limit = limit
+        return request.SerializeToString()
 
     def list_filter(self, user: str) -> Callable[[Summary], bool]:
         return summaries.list_filter(self._request, user)

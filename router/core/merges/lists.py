@@ -12,8 +12,8 @@ from router.core.federation import Federation
 from router.core.homes import summaries
 from router.core.homes.masters import Master, are_all_secondary, by_application
 from router.core.members.member import Member
+from router.core.merges.breaks import Breaks
 from router.core.merges.gather import gather
-from router.core.merges.pace import Pace
 from router.core.merges.parts import Parts
 from router.core.merges.recorded import recorded_for
 from router.core.pieces import Pieces
@@ -99,12 +99,12 @@ class _Source:
 
 
 async def _batches(parts: Parts, form: ListForm) -> AsyncIterator[tuple[Member, _Source, list[Item]]]:
-    pace = Pace()
+    breaks = Breaks()
     for member, answer in parts.answers.items():
         source = _Source(answer)
         async for some in in_turns(form.items(answer), _ITEMS_IN_A_TURN):
             yield member, source, some
-        await pace.after(len(answer))  # Short lists add up too.
+        await breaks.after(len(answer))  # Short lists add up too.
 
 
 async def each_once(

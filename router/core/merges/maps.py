@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.members.member import Member
-from router.core.merges.pace import Pace
+from router.core.merges.breaks import Breaks
 from router.core.merges.parts import Merge, Parts, StandIn
 from statestore.batching import in_turns
 from yarnproto import pb
@@ -70,11 +70,11 @@ def per_key(entries_field: str, *key_fields: str) -> Merge:
     key = attrgetter(*key_fields)
 
     async def merge(parts: Parts) -> bytes:
-        merged, pace = parts.call.method.response_type(), Pace()
+        merged, breaks = parts.call.method.response_type(), Breaks()
         entries, others = getattr(merged, entries_field), _Union(merged)
         unions: dict[Hashable, _Union] = {}
         for answer in parts.answers.values():
-            await pace.after(len(answer) * _DEARER_THAN_A_LIST)
+            await breaks.after(len(answer) * _DEARER_THAN_A_LIST)
             response = type(merged).FromString(answer)
             async for some in in_turns(getattr(response, entries_field)):
                 for entry in some:

@@ -9,9 +9,9 @@ from router.core.homes import summaries
 from router.core.members.facts import is_fair, short_queue_name, walk_queues
 from router.core.members.member import Member
 from router.core.merges import lists
+from router.core.merges.breaks import Breaks
 from router.core.merges.list_encoding import QueueApplications
 from router.core.merges.maps import add_fields
-from router.core.merges.pace import Pace
 from router.core.merges.parts import Parts
 from router.core.pieces import Pieces
 from yarnproto import pb, resources, states
@@ -51,9 +51,9 @@ def _without_applications(answer: bytes) -> pb.GetQueueInfoResponseProto:
 
 
 async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes | Pieces:
-    queues, pace = {}, Pace()
+    queues, breaks = {}, Breaks()
     for member, answer in parts.answers.items():
-        await pace.after(len(answer))
+        await breaks.after(len(answer))
         if (response := _without_applications(answer)).HasField("queueInfo"):
             queues[member] = response.queueInfo
     if not queues:
@@ -64,7 +64,7 @@ async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes | Piece
         or member.facts.paths_by_name.get(summaries.text(parts.call.message.queueName))
         or first.queueName
     )
-    await _merge_into_first(queues, path, list(parts.answers), pace)
+    await _merge_into_first(queues, path, list(parts.answers), breaks)
     form = QueueApplications(pb.GetApplicationsRequestProto())
     runs = (
         (await lists.each_once(parts, form, lists.resolver(form))).runs
@@ -75,7 +75,7 @@ async def queue_info(parts: Parts[pb.GetQueueInfoRequestProto]) -> bytes | Piece
 
 
 async def _merge_into_first(
-    queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member], pace: Pace
+    queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member], breaks: Breaks
 ) -> None:
     """`members` includes those without this queue: their size counts towards what it is a fraction of."""
     first, *others = everyone = list(queues.values())
@@ -94,8 +94,8 @@ async def _merge_into_first(
     if statistics := [other.queueStatistics for other in others if other.HasField("queueStatistics")]:
         add_fields(first.queueStatistics, statistics)
     _merge_partitions(queues, parent, members)
-    await pace.after(len(members) * _WEIGHT_OF_A_QUEUE)
-    await _merge_children(queues, path, members, pace)
+    await breaks.after(len(members) * _WEIGHT_OF_A_QUEUE)
+    await _merge_children(queues, path, members, breaks)
 
 
 def _base(member: Member, parent: str, has_queue: bool, partition: str = "") -> _Base:
@@ -159,16 +159,16 @@ def _merge_partitions(queues: dict[Member, pb.QueueInfoProto], parent: str, memb
 
 
 async def _merge_children(
-    queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member], pace: Pace
+    queues: dict[Member, pb.QueueInfoProto], path: str, members: Sequence[Member], breaks: Breaks
 ) -> None:
     children: dict[str, dict[Member, pb.QueueInfoProto]] = {}
     for member, queue in queues.items():
-        await pace.after(len(queue.childQueues) * _WEIGHT_OF_A_QUEUE // 10)
+        await breaks.after(len(queue.childQueues) * _WEIGHT_OF_A_QUEUE // 10)
         for child in queue.childQueues:
             children.setdefault(short_queue_name(child), {})[member] = child
     first_member, first = next(iter(queues.items()))
     for name, same_child in children.items():
-        await _merge_into_first(same_child, f"{path}.{name}", members, pace)
+        await _merge_into_first(same_child, f"{path}.{name}", members, breaks)
         if first_member not in same_child:
             first.childQueues.append(next(iter(same_child.values())))
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 
 from router.core.calls import Call, Unavailable
 from router.core.federation import Federation
@@ -80,9 +81,10 @@ class TreeApplications(_TreeList):
         self.encoding = self._form.content_type
 
     def with_limit(self, limit: int) -> bytes:
-        keep_only(self._request.query, [each for each in self._request.query if each.name != "limit"])
-        self._request.query.add(name="limit", value=str(limit))
-        return self._request.SerializeToString()
+        request = copy(self._request)
+        keep_only(request.query, [each for each in request.query if each.name != "limit"])
+        request.query.add(name="limit", value=str(limit))
+        return request.SerializeToString()
 
     def list_filter(self, user: str) -> Callable[[Summary], bool]:
         passes = summaries.list_filter(shapes.list_request(self._request), user)

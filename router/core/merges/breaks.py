@@ -5,7 +5,7 @@ from statestore.batching import next_turn
 _BYTES_IN_A_TURN = 500_000
 
 
-class Pace:
+class Breaks:
     def __init__(self) -> None:
         self._since_turn = 0
 
