@@ -6,7 +6,7 @@ which shows where to split the range.
 """
 
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class PartedList:
     def __init__(self) -> None:
         self._spans = [_Span()]
 
-    async def read(self, ask: Ask, filters: pb.GetApplicationsRequestProto) -> AsyncIterator[list[bytes]]:
+    async def read(self, ask: Ask, filters: pb.GetApplicationsRequestProto) -> AsyncGenerator[list[bytes], None]:
         """Encoded reports, a few hundred at a time. `filters` has no start times and no limit.
 
         Each application that passes the filters all the while is given exactly once, and none is given twice.
