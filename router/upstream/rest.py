@@ -20,6 +20,8 @@ _TYPES = ("application/json", "application/xml")
 # A standby answers `info` itself.
 _STANDBY_INFO = re.compile(rb'haState(?:": ?"|>)(?:STANDBY|INITIALIZING)')
 _APPLICATION_PATH = re.compile("/apps/application_[^/]+(/state)?")
+# Beyond twice this, a connection is read only in its turn.
+_READ_AHEAD_BYTES = 16384
 
 
 class RestEndpoint(TaskEndpoint):
@@ -52,7 +54,12 @@ class RestEndpoint(TaskEndpoint):
             headers["Content-Type"] = _TYPES[wanted.body_is_xml]
         query = [(each.name, each.value) for each in wanted.query]
         long_answer = LongAnswer(caller.room)
-        options = {"headers": headers, "data": wanted.body or None, "read": partial(_start_of_body, long_answer)}
+        options = {
+            "headers": headers,
+            "data": wanted.body or None,
+            "read": partial(_start_of_body, long_answer),
+            "read_bufsize": _READ_AHEAD_BYTES,
+        }
         try:
             async with asyncio.timeout_at(deadline):
                 reply = await self._client.rest(base_url, wanted.verb, wanted.path, caller, query, **options)
@@ -81,9 +88,11 @@ async def _start_of_body(long_answer: LongAnswer, response: aiohttp.ClientRespon
     while len(start) <= SMALL_BYTES and (piece := await response.content.readany()):
         start += piece
     piece = web_answer(start, response.status) if len(start) > SMALL_BYTES else b""
+    start = start[: SMALL_BYTES + 1]
     while piece:
         long_answer.expect(len(piece))
         long_answer.add(piece)
+        del piece  # Hundreds of members' answers may wait here.
         await next_turn()
         piece = await response.content.readany()
     return start
