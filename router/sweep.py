@@ -18,7 +18,7 @@ from router.core.members.facts import LAST_KNOWN_FACTS, Facts
 from router.core.members.member import Member
 from router.core.members.slots import Slot
 from router.reconciler import WRITTEN_AT_ONCE, Reconciler, retention_cutoff_ms
-from statestore.backend import StoreUnavailable
+from statestore.backend import StoreUnavailable, WritesRefused
 from statestore.store import Swap
 from yarnproto.errors import HadoopError
 
@@ -136,6 +136,9 @@ class Sweeper:
                 await (await self._reconciler_of(member)).update_records(slot)
                 await self._save_facts(member)
             await self._forget_old(member)
+        except WritesRefused:
+            await self._forget_old(member)  # A full store may still delete, which makes room.
+            raise
         except (Unavailable, HadoopError) as error:
             say = log.debug if member.silence else log.warning  # Its silence is in the log already.
             say("a sub-cluster was not swept", sub_cluster=member.id, reason=str(error))

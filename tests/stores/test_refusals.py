@@ -13,8 +13,9 @@ from structlog.testing import capture_logs
 from localhadoop.network import LOOPBACK, AddressPool, port_of
 from localstores import PostgreSQL, Redis, Valkey
 from localstores.servers import PASSWORD
-from statestore.backend import StoreUnavailable
+from statestore.backend import StoreUnavailable, WritesRefused
 from statestore.outages import Breaker
+from statestore.records import Phase
 from tests.faults.world import VirtualTimeLoop
 from tests.rig import until
 from tests.routing.test_metrics import scrape
@@ -112,6 +113,20 @@ async def test_doctor_names_an_outage_and_still_checks_the_sub_clusters(rig, mon
     monkeypatch.setattr(rig.store.breaker, "outage", "it is switched off")
     assert "it is switched off" in await store_findings(rig, "error")
     assert {"east", "west"} <= {each.subject for each in (await rig.admin("diagnose")).findings}
+
+
+@pytest.mark.real
+async def test_a_sweep_makes_room_on_a_full_redis(empty_rig):
+    rig = empty_rig
+    redis = rig.enter_context(Redis())
+    await rig.add_standard_members()
+    await rig.start_router(store=redis.new_url())
+    old = await insert(rig.store, home(phase=Phase.FINISHED, written_ms=1))
+    redis.command("CONFIG", "SET", "maxmemory", "1")
+    await rig.direct(rig.east).submit()  # The sweep cannot record this one.
+    with suppress(WritesRefused):
+        await rig.sweep()
+    assert await rig.store.get_home(old.id) is None
 
 
 @contextmanager
