@@ -109,7 +109,8 @@ def rest_submissions() -> Iterator[tuple[str, str, str]]:
         "4 MB to be escaped": "<a>" + ">" * size + "</a>",
         "4 MB of nesting": "<a>" * (size // 3),
         "19,900 elements": "<a/>" * 19_900,
-        "9,900 elements": "<a>a</a>" * 9900,
+        "13,000 attributes": f"<a {' '.join(f'a{n}={chr(34) * 2}' for n in range(13_000))}/>",
+        "4 MB of text": "<a>" + "a" * size + "</a>",
     }
     for name, part in xml_parts.items():
         yield f"XML, {name}", "application/xml", f"<s><application-id>ID</application-id>{part}</s>"

@@ -171,11 +171,11 @@ class _Senders:
             yield f"Admin: `{page}`", partial(self._web, page, Authorization=f"Bearer {self._token}")
 
     async def submissions(self) -> _Cases:
-        async def burst() -> None:
-            await asyncio.gather(*(self._driver.submit() for _ in range(1000)))
+        async def burst(size: int) -> None:
+            await asyncio.gather(*(self._driver.submit() for _ in range(size)))
 
-        yield "Submit: the first for a while", self._driver.submit
-        yield "Submit: 1,000 at once", burst
+        yield "Submit: the first for a while", partial(burst, 1)
+        yield "Submit: 1,000 at once", partial(burst, 1000)
         for name, job in largest_inputs.submissions():
             job.application_id.CopyFrom(ids.parse_application(await self._driver.new_id()))
             request = pb.SubmitApplicationRequestProto(application_submission_context=job).SerializePartialToString()
@@ -204,7 +204,7 @@ class _Senders:
         objects, kind = '{"x":[' + "{}," * (BODY_BYTES // 3) + "0]}", "application/json"
         yield "Console: 8 MB of JSON", partial(self._web, "/console/api/setIntent", objects, **{"Content-Type": kind})
         yield "Console: a search of 8 KB", partial(self._web, "/console/api/applications?search=" + "a+" * 4000)
-        yield "REST: a query of 8 KB", partial(self._web, f"{REST_PREFIX}/info?" + "a&" * 4000)
+        yield "REST: a query of 8 KB", partial(self._web, f"{REST_PREFIX}/info?" + "a=&" * 2600)
         yield (
             "HTTP: 100 headers of 64 KB",
             partial(self._web, "/metrics", **{f"H{n}": "h" * 65_000 for n in range(100)}),

@@ -26,7 +26,8 @@ def refuse_deep_nesting(tree: object, most_levels: int = _MOST_LEVELS) -> None:
 
 def parse_toml(text: str) -> dict[str, Any]:
     """Raises ValueError."""
-    if _LONG_DOTTED_KEY.search(text):
+    # One search of the whole text would keep the GIL all the while.
+    if any(_LONG_DOTTED_KEY.match(text, dot.start()) for dot in re.finditer(r"\.", text)):
         raise ValueError(TOO_DEEP)
     try:
         document = tomllib.loads(text)

@@ -262,9 +262,13 @@ async def _hear(core: Core, call: Call[api.Heartbeat], default: SubClusterState)
         capability = beat.capability or info.capability
         return registry.checked(replace(info, state=state, last_heartbeat_ms=now_ms, capability=capability))
 
-    await federation.store.update(MEMBERS, member.id, heard)
-    await federation.refresh()
-    return describe(member)
+    info = await federation.store.update(MEMBERS, member.id, heard)
+    # A refresh reads every member's record, so one for each heartbeat would cost by the square of their number.
+    if replace(info, last_heartbeat_ms=member.info.last_heartbeat_ms, capability=member.info.capability) != member.info:
+        await federation.refresh()
+    described = describe(member)
+    described.last_heartbeat_ms, described.capability = info.last_heartbeat_ms, info.capability
+    return described
 
 
 async def heartbeat(core: Core, call: Call[api.Heartbeat]) -> api.SubCluster:

@@ -3,8 +3,8 @@
 from router.frontends.rest.formats import Tree, format_for
 from yarnproto.pb.web_pb2 import WebRequest
 
-# By whether it is XML: the characters of which every value needs one, and how many of them a body may have.
-_MARKS = {False: (",[{", 100_000), True: ("<=", 20_000)}
+# By whether it is XML: the characters that begin a value or must be escaped, and how many of them a body may have.
+_MARKS = {False: (",[{", 100_000), True: ('<>&="', 40_000)}
 
 
 def read_body(body: bytes, is_xml: bool) -> Tree:
