@@ -28,7 +28,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
     # Calls make few cycles, so frequent collections would only walk over the imported modules.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    # The middle generation is kept small: a pass over 400,000 objects holds the loop for 80 ms.
+    gc.set_threshold(20_000, 4, 100)
     # The loop takes the GIL anew for each event. Beside a busy thread it would wait 5 ms each time.
     sys.setswitchinterval(0.0001)
     # Reading or writing a number in a JSON body takes time by the square of its length.
