@@ -1,11 +1,12 @@
 """Brings one member's records in line with its RM's lists, and adopts what no router placed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Container, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from router.core.calls import Caller, Unavailable
@@ -30,11 +31,28 @@ _CALL_SECONDS = 60.0
 _REPORTS_IN_A_TURN = 25
 # An RM stamps an application's finish time a little before it shows a final state.
 _FINISH_SLACK_MS = 60_000
-_NONE: dict[str, Any] = {}
+_decode_home = msgpack.Decoder(Home).decode
 
 
 def retention_cutoff_ms(federation: Federation) -> int:
     return federation.store.now_ms() - int(federation.options.retention_seconds * 1000)
+
+
+class _Unseen:
+    """The open records that no list has shown yet, kept small. They lack their scores, and must not be written back."""
+
+    def __init__(self) -> None:
+        self._encoded: dict[str, bytes] = {}
+
+    def add(self, home: Home) -> None:
+        placement = replace(home.placement, scores={}, rejected={})
+        self._encoded[home.id] = msgpack.encode(replace(home, placement=placement))
+
+    def take(self, home_id: str) -> Home | None:
+        return _decode_home(encoded) if (encoded := self._encoded.pop(home_id, None)) else None
+
+    def __iter__(self) -> Iterator[Home]:
+        return map(_decode_home, self._encoded.values())
 
 
 class _Ended(NamedTuple):
@@ -76,27 +94,24 @@ class Reconciler:
         await self._take_in_ended(slot, unseen)
         await self._ask_about_all(slot, unseen)
 
-    async def _open_homes(self) -> dict[str, Home]:
-        """Records come first: what was accepted by then and is missing afterwards, the RM has forgotten.
-
-        They lack their scores, which are most of a record's size, and so must never be written back.
-        """
-        homes, incarnations = {}, {self._member.info.incarnation}
+    async def _open_homes(self) -> _Unseen:
+        """Records come first: what was accepted by then and is missing afterwards, the RM has forgotten."""
+        homes, incarnations = _Unseen(), {self._member.info.incarnation}
         async for page in self._store.pages_of_homes(self._member.id, closed=False):
             for home in page:
-                homes[home.id] = replace(home, placement=replace(home.placement, scores=_NONE, rejected=_NONE))
+                homes.add(home)
                 incarnations.add(home.incarnation)
         if len(incarnations) > 1:
             await self._federation.refresh()  # If another cluster has taken its id, it falls silent here.
         return homes
 
-    async def _take_in_unfinished(self, slot: Slot, unseen: dict[str, Home]) -> AsyncIterator[dict[str, Summary]]:
+    async def _take_in_unfinished(self, slot: Slot, unseen: _Unseen) -> AsyncIterator[dict[str, Summary]]:
         filters = pb.GetApplicationsRequestProto(application_states=states.UNFINISHED)
         async with aclosing(self._unfinished_list.read(partial(self._list, slot), filters)) as pages:
             async for page in pages:
                 yield await self._take_in(slot, page, unseen)
 
-    async def _take_in_ended(self, slot: Slot, unseen: dict[str, Home]) -> None:
+    async def _take_in_ended(self, slot: Slot, unseen: _Unseen) -> None:
         before, started = self._ended, self._federation.now()
         known, latest_ms = set[str](), before.latest_ms
         filters = pb.GetApplicationsRequestProto(application_states=states.FINAL, finish_begin=before.since_ms)
@@ -118,14 +133,14 @@ class Reconciler:
             yield await slot.wait_for(stack.enter_async_context(listing))
 
     async def _take_in(
-        self, slot: Slot, page: list[bytes], unseen: dict[str, Home], known: Container[str] = ()
+        self, slot: Slot, page: list[bytes], unseen: _Unseen, known: Container[str] = ()
     ) -> dict[str, Summary]:
         listed, changed = {}, []
         async for items in in_turns(page, _REPORTS_IN_A_TURN):
             for report in map(pb.ApplicationReportProto.FromString, items):
                 home_id = ids.application_text(report.applicationId)
                 summary = listed[home_id] = summaries.of_report(report)
-                home = unseen.pop(home_id, None)
+                home = unseen.take(home_id)
                 if home is not None:
                     self._homes.experience.note_report(home, self._member, report, is_first=home.phase == Phase.CLAIMED)
                 if (home is None and home_id not in known) or (home is not None and home.summary != summary):
@@ -163,8 +178,8 @@ class Reconciler:
         elif may_have_twin(home.id, home) and not is_same_application(home, found.summary):
             await self._homes.twins.note(ids.timestamp_of(home.id), (home.sub_cluster, found.member.id))
 
-    async def _ask_about_all(self, slot: Slot, unseen: dict[str, Home]) -> None:
-        async for missing in in_turns(unseen.values(), WRITTEN_AT_ONCE):
+    async def _ask_about_all(self, slot: Slot, unseen: _Unseen) -> None:
+        async for missing in in_turns(unseen, WRITTEN_AT_ONCE):
             homes = await asyncio.gather(*(self._store.get_home(each.id) for each in missing))
             untouched = (home for home, old in zip(homes, missing, strict=True) if home and home.nonce == old.nonce)
             await slot.wait_for(asyncio.gather(*(self._ask_about(home) for home in untouched)))
