@@ -1,6 +1,7 @@
 """What a caller may see of the members: health and load, queues and nodes."""
 
 import asyncio
+import heapq
 from operator import attrgetter
 
 from aiohttp import web
@@ -65,7 +66,9 @@ def _gaps(failures: dict[Member, HadoopError]) -> Json:
 
 async def queues(dispatcher: Dispatcher, denials: Denials, request: web.Request) -> Json:
     caller = request[CALLER]
-    by_path: dict[str, list[Member]] = {}
+    wanted = request.query.get("search", "").strip().lower()
+    seen: set[str] = set()
+    runs: list[list[str]] = []
     trees: dict[Member, Facts] = {}
     failures: dict[Member, HadoopError] = {}
     stale = []
@@ -82,22 +85,22 @@ async def queues(dispatcher: Dispatcher, denials: Denials, request: web.Request)
             stale.append(member.id)
         await next_turn()
         trees[member] = facts
-        for path in facts.queues:
-            by_path.setdefault(path, []).append(member)
+        new = [path for path in facts.queue_shares if path not in seen and wanted in path.lower()]
+        seen.update(new)
+        runs.append(sorted(new, key=_tree_order))
 
     def part(path: str, member: Member) -> Json:
         described = _describe_queue(trees[member].queues[path], *trees[member].queue_shares[path])
         return described | {"member": member.id, "is_stale": member in failures}
 
     await asyncio.gather(*map(add, dispatcher.federation.members))
-    wanted = request.query.get("search", "").strip().lower()
-    # In this order a queue's children come right after it.
-    paths = sorted((path for path in by_path if wanted in path.lower()), key=lambda path: path.replace(".", "\0"))
+    paths = [path async for some in in_turns(heapq.merge(*runs, key=_tree_order)) for path in some]
+    members = sorted(trees, key=attrgetter("id"))
     shown, paging = page_of(request, paths)
     rows = []
     async for some in in_turns(shown, _QUEUES_PER_TURN):
         for path in some:
-            parts = [part(path, member) for member in sorted(by_path[path], key=attrgetter("id"))]
+            parts = [part(path, member) for member in members if path in trees[member].queues]
             rows.append({"path": path, "parts": parts})
     return {
         "queues": rows,
@@ -105,6 +108,10 @@ async def queues(dispatcher: Dispatcher, denials: Denials, request: web.Request)
         "stale": sorted(stale),
         **_gaps(failures),
     }
+
+
+def _tree_order(path: str) -> list[str]:
+    return path.split(".")
 
 
 def _describe_queue(queue: pb.QueueInfoProto, guaranteed: float, most: float) -> Json:
