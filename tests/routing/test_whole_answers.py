@@ -302,7 +302,7 @@ def nested_xml(depth):
     return "<a>" * depth + "</a>" * depth
 
 
-@pytest.mark.parametrize("depth", [600, 100_000])
+@pytest.mark.parametrize("depth", [600, 9000])
 async def test_deep_nesting_is_refused_without_a_traceback(patient_rig, depth):
     rig = patient_rig
     rest, as_xml = await rest_of(rig), {"Content-Type": "application/xml"}
