@@ -86,6 +86,7 @@ class Breaker:
         if self.refusal is None:
             log.error("the store takes no writes, so no job can be submitted", reason=reason)
         self.refusal, self._was_refused = reason, True
+        self.recoveries += 1  # A retry may get a new connection.
 
     async def watch_writes(self, try_writing: Callable[[int], Coroutine[Any, Any, None]]) -> None:
         """Keeps `refusal` current while nobody submits. The pulse cannot: a full store may still replace a record."""

@@ -84,6 +84,8 @@ class StateStore:
         self._swaps = Batcher(self._swap_homes, key=attrgetter("id"))
         # Pages wait here, outside the store's timeout, and so leave most connections to claims and look-ups.
         self._bulk_reads = asyncio.Semaphore(2)
+        # So do single documents. A burst of users would otherwise run out of connections, which looks like an outage.
+        self._document_turns = asyncio.Semaphore(6)
         self._loop_time = asyncio.get_running_loop().time
         self._clock_offset = time.time() - self._loop_time()  # until the store has been read
 
@@ -183,7 +185,8 @@ class StateStore:
                 yield list(map(_decode_home, some))
 
     async def get(self, kind: Kind[Record], key: str) -> Record | None:
-        document = await self._call(self.backend.get, kind.name, key)
+        async with self._document_turns:
+            document = await self._call(self.backend.get, kind.name, key)
         return None if document is None else kind.decode(document)
 
     async def all(self, kind: Kind[Record]) -> dict[str, Record]:
@@ -201,23 +204,25 @@ class StateStore:
 
     async def update(self, kind: Kind[Record], key: str, change: Callable[[Record | None], Record]) -> Record:
         """Applies `change` atomically. It runs again whenever another writer came first."""
-        while True:
-            document = await self._call(self.backend.get, kind.name, key)
-            old = None if document is None else kind.decode(document)
-            version = 0 if document is None else document.version
-            new = change(old)
-            if new == old:
-                return new
-            # The time as a version shows which of two writes came later, even if the store lost the first.
-            new_version = max(version + 1, self.now_ms()) if document else 1
-            if await self.put(Document(kind.name, key, new_version, msgspec.json.encode(new)), version):
-                return new
+        async with self._document_turns:
+            while True:
+                document = await self._call(self.backend.get, kind.name, key)
+                old = None if document is None else kind.decode(document)
+                version = 0 if document is None else document.version
+                new = change(old)
+                if new == old:
+                    return new
+                # The time as a version shows which of two writes came later, even if the store lost the first.
+                new_version = max(version + 1, self.now_ms()) if document else 1
+                if await self.put(Document(kind.name, key, new_version, msgspec.json.encode(new)), version):
+                    return new
 
     async def remove(self, kind: Kind[Record], key: str) -> bool:
         """Says whether there was such a record."""
-        while (document := await self._call(self.backend.get, kind.name, key)) is not None:
-            if await self._call(self.backend.delete, kind.name, key, document.version):
-                return True
+        async with self._document_turns:
+            while (document := await self._call(self.backend.get, kind.name, key)) is not None:
+                if await self._call(self.backend.delete, kind.name, key, document.version):
+                    return True
         return False
 
     async def hold_lease(self, name: str, holder: str, seconds: float) -> bool:

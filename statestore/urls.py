@@ -38,5 +38,5 @@ def without_password(url: str) -> str:
     """Errs on the side of hiding, since the URL may be malformed."""
     if url.lower().startswith("sqlite:"):
         return url
-    hidden = re.sub(r"(passw(?:or)?d=)[^&]*", r"\1***", url, flags=re.IGNORECASE)
+    hidden = re.sub(r"((?:passw(?:or)?d|secret|scram_\w+_key)=)[^&]*", r"\1***", url, flags=re.IGNORECASE)
     return re.sub(r"^((?:[\w+]+://)?[^:]*):(?!//).*@", r"\1:***@", hidden, flags=re.DOTALL)

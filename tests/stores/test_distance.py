@@ -15,7 +15,7 @@ from statestore.store import Swap
 from tests.faults.world import VirtualTimeLoop
 from tests.rig import until
 from tests.stores.link import Link
-from tests.stores.test_contract import home
+from tests.stores.test_contract import NOTES, home, insert
 
 
 def outage_after(operation):
@@ -65,6 +65,17 @@ async def test_round_trips_do_not_follow_the_size_of_a_batch(servers, open_store
             results = await asyncio.gather(*map(store.swap_home, swaps))
             assert [each and each.nonce for each in results] == [swap.new and swap.new.nonce for swap in swaps]
             assert 0 < link.round_trips < 30
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["redis", pytest.param("postgresql", marks=pytest.mark.full)])
+async def test_a_burst_of_look_ups_is_no_outage_and_lets_claims_pass(servers, open_store, name):
+    async with Link(servers[name].address, 0.2 if name == "postgresql" else 0.02) as link:
+        store = await open_store(link.to(servers[name].new_url()))
+        burst = asyncio.gather(*(store.get(NOTES, f"user{number}") for number in range(300)))
+        assert (await insert(store, home())).nonce == "n1"
+        assert await burst == [None] * 300
+        assert (store.breaker.recoveries, store.breaker.is_up) == (0, True)
 
 
 @pytest.mark.real

@@ -14,6 +14,7 @@ from localhadoop.network import LOOPBACK, AddressPool, port_of
 from localstores import PostgreSQL, Redis, Valkey
 from localstores.servers import PASSWORD
 from statestore.backend import StoreUnavailable, WritesRefused
+from statestore.eras import Eras
 from statestore.outages import Breaker
 from statestore.records import Phase
 from tests.faults.world import VirtualTimeLoop
@@ -89,6 +90,21 @@ async def test_a_standby_until_the_address_leads_to_a_new_primary(empty_rig, ope
 
     url = link.to(old.new_url())
     await assert_noticed_and_overcome(rig, url, lambda: asyncio.to_thread(demote, old, pool), cause, point_at_the_new)
+
+
+@pytest.mark.real
+async def test_one_refusal_ends_the_era_since_the_retry_may_reach_another_server(servers, open_store):
+    server = servers["mysql"]
+    store = await open_store(server.new_url())
+    eras = Eras(store, lambda: "first")
+    await eras.follow(None)
+    server.sql("SET GLOBAL read_only = ON")
+    try:
+        with pytest.raises(WritesRefused):
+            await insert(store, home())
+    finally:
+        server.sql("SET GLOBAL read_only = OFF")
+    assert eras.is_behind
 
 
 @pytest.mark.real

@@ -53,6 +53,8 @@ def test_a_wrong_password_is_one_line_that_does_not_hold_it(servers, name):
         "postgresql://h:1/db?password=x@hunter2",
         "u:hunter2@h",
         "host=h password=hunter2",
+        "postgresql://localhost/d?oauth_client_secret=hunter2",
+        "postgresql://localhost/d?scram_client_key=hunter2&scram_server_key=hunter2",
     ],
 )
 async def test_no_url_shows_its_password(url):
