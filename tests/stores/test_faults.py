@@ -166,8 +166,8 @@ async def test_workers_share_the_ports_follow_the_store_and_are_replaced(federat
     assert await nodes_seen() == {30_000}
     late = await rig.add("late", nodes=1)
     await (await open_store(url)).update(MEMBERS, "late", lambda _: SubClusterInfo("late", (str(late.address),)))
-    await until(lambda: len(late.server.connections) == 2)
-    assert await nodes_seen() == {30_001}
+    while (seen := await nodes_seen()) != {30_001}:  # Each worker reads the store in its own time.
+        assert seen <= {30_000, 30_001}
     killed = supervisor.children()[0].pid
     os.kill(killed, signal.SIGKILL)
     await until(lambda: len({each.pid for each in supervisor.children()} - {killed}) == 2)
