@@ -14,18 +14,22 @@ from yarnproto.queue_paths import full_path
 from yarnproto.resources import Amounts
 
 TEXT_FIELDS = ("queue", "user", "type", "name", "tags", "node_label")
+# A tag takes time by the square of its length, so the more a job has, the less of each is compared.
+_CHARACTERS_OF_ALL_TAGS = 2000
+_CHARACTERS_OF_ANY_TAG = 100  # all that an RM takes by default
 
 # Field -> the job's values for it. A job may have several tags, and its queue several spellings.
 Values = Mapping[str, Sequence[str]]
 
 
 def job_values(job: Job, *queue_paths: str) -> Values:
+    tag_length = max(_CHARACTERS_OF_ANY_TAG, _CHARACTERS_OF_ALL_TAGS // (len(job.tags) or 1))
     return {
         "queue": (*queue_paths, full_path(job.queue)),
         "user": (job.user,),
         "type": (job.application_type.lower(),),
         "name": (job.name,),
-        "tags": [tag.lower() for tag in job.tags],
+        "tags": [tag[:tag_length].lower() for tag in job.tags],
         "node_label": (job.node_label,),
     }
 

@@ -66,6 +66,15 @@ def test_a_decision_does_not_grow_with_the_rules(shape):
     assert work(1000) < 1.1 * work(50)
 
 
+@pytest.mark.parametrize(
+    ("tags", "length", "is_matched"), [(2, 1000, True), (10, 200, True), (100, 100, True), (100, 101, False)]
+)
+def test_of_many_long_tags_only_the_beginnings_are_compared(tags, length, is_matched):
+    rules = parse("[[rule]]\nname = 'gpu'\nmatch.tags = '*gpu'", BUILT_IN)
+    job = Job("u", "default", tags=("gpu".rjust(length, "x"),) * tags)
+    assert (decide(rules, job, MEMBERS, Random(0)).rule.name == "gpu") == is_matched
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_rule_that_is_hidden_far_above_is_found(shape):
     with pytest.raises(PolicyError, match=r"rule 301 .*because rule #8 takes"):
