@@ -20,7 +20,7 @@ import aiohttp
 import psutil
 
 from localhadoop import Federation, SubClusterSpec
-from localrouter.child_process import RouterProcess
+from localrouter.child_process import RouterProcess, peak_memory_bytes
 from localrouter.driver import Driver
 from localstores import SERVERS
 from router.drills.canaries import canary
@@ -30,45 +30,13 @@ from router.sandbox.resource_manager import SimulatedRM
 from router.upstream.transports import connect
 from tests.faults.checker import History, Stay
 from tests.faults.clients import Client
+from tests.faults.relay import Relay
+from tests.faults.strains import BUDGET_BYTES, Strains
 from yarnproto.addresses import Address
 
 _KEPT = 1_000_000
 _CLIENTS = 6
-
-
-class Relay:
-    """Passes connections on, until it is told to cut them."""
-
-    def __init__(self, target):
-        self._target = Address.parse(target)
-        self._transports = set()
-
-    async def start(self, stack):
-        server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
-        stack.callback(self.cut)
-        stack.callback(server.close)
-        return f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-
-    def cut(self):
-        for transport in list(self._transports):
-            transport.abort()
-
-    async def _relay(self, reader, writer):
-        async def pump(source, sink):
-            self._transports.add(sink.transport)
-            with suppress(OSError, RuntimeError):
-                while data := await source.read(65536):
-                    sink.write(data)
-            self._transports.discard(sink.transport)
-            sink.close()
-
-        try:
-            far_reader, far_writer = await asyncio.open_connection(*self._target)
-        except OSError:
-            writer.transport.abort()
-        else:
-            with suppress(asyncio.CancelledError):  # At the end of a run, asyncio would log each one.
-                await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+_HOLD_SECONDS = 10
 
 
 async def _frozen(pid, seconds):
@@ -133,7 +101,11 @@ class Soak:
             }
             relayed = {address: await relay.start(stack) for address, relay in relays.items()}
             arguments = [f"--sub-cluster={name}={','.join(map(relayed.get, many))}" for name, many in members.items()]
-            settings = {"store": store.new_url().replace(store.address, relayed[store.address]), "hold_seconds": 5}
+            settings = {
+                "store": store.new_url().replace(store.address, relayed[store.address]),
+                "hold_seconds": _HOLD_SECONDS,
+            }
+            settings["limits__buffered_bytes"] = BUDGET_BYTES
             # One is never killed, so that a leak would show in it.
             steady, victim = routers = [RouterProcess(directory / each, *arguments, settings=settings) for each in "ab"]
             for router in routers:
@@ -152,9 +124,12 @@ class Soak:
                 "cut connections": cut,
             }
             endpoints = [connect(router.rpc) for router in routers]
+            self.strains = Strains(steady, {name: list(map(relays.get, many)) for name, many in members.items()})
+            await self.strains.lengthen_the_list()
             self._end = time.time() + self._seconds
             load = (self._load(endpoints, f"user-{number}") for number in range(_CLIENTS))
             await asyncio.gather(self._inflict(faults), self._watch(steady), *load)
+            self.peak_mb = peak_memory_bytes(steady.pid) / 1e6
             await self._audit(endpoints, members)
             self.tracebacks = sum(router.log_file.read_text().count("Traceback") for router in routers)
         return self
@@ -177,6 +152,7 @@ class Soak:
 
     async def _inflict(self, faults):
         while time.time() < self._end:
+            self.faults += await self.strains.apply(self._random, min(8, self._seconds / 10))
             for name in self._random.sample(list(faults), len(faults)):
                 await asyncio.sleep(self._random.uniform(0, min(12, self._seconds / 20)))
                 await faults[name](self._random.uniform(0, min(8, self._seconds / 10)))
@@ -188,7 +164,10 @@ class Soak:
             while time.time() < self._end:
                 async with session.get(f"http://{router.addresses['http']}/metrics") as response:
                     tasks = float(re.search(r"^yarn_router_tasks (\S+)", await response.text(), re.MULTILINE)[1])
-                self.samples.append({"MB": process.memory_info().rss / 1e6, "files": process.num_fds(), "tasks": tasks})
+                if not self.strains.is_listing:
+                    self.samples.append(
+                        {"MB": process.memory_info().rss / 1e6, "files": process.num_fds(), "tasks": tasks}
+                    )
                 await asyncio.sleep(1)
 
     async def _audit(self, endpoints, members):
@@ -206,6 +185,15 @@ class Soak:
                         stay = Stay(name, report.user, report.startTime / 1000, ran=True)
                         self.history.stays[application_id].append(stay)
 
+    @property
+    def resting_mb(self):
+        return median(each["MB"] for each in self.samples)
+
+    def violations(self):
+        is_over = self.peak_mb > self.resting_mb + BUDGET_BYTES / 1e6
+        memory = [f"memory went from {self.resting_mb:.0f} MB to {self.peak_mb:.0f} MB"] * is_over
+        return self.history.violations() + self.strains.failures + memory
+
     def quarters(self):
         """The steady router's median use of each resource, in each quarter of the time."""
         size = len(self.samples) // 4
@@ -216,7 +204,7 @@ class Soak:
 if __name__ == "__main__":
     logs.configure("error", "text")
     soak = asyncio.run(Soak(float(sys.argv[2])).run(sys.argv[1], sys.argv[3:] == ["real"]))
-    exchanges, violations = sum(map(len, soak.history.exchanges.values())), soak.history.violations()
+    exchanges, violations = sum(map(len, soak.history.exchanges.values())), soak.violations()
     print(
         f"{sys.argv[1]}: {len(soak.history.owners):,} applications, {exchanges:,} calls, {soak.faults.total()} faults"
     )
@@ -224,6 +212,8 @@ if __name__ == "__main__":
         dict(soak.faults),
         f"{soak.tracebacks} tracebacks",
         soak.quarters(),
+        f"{soak.resting_mb:.0f} MB at rest, {soak.peak_mb:.0f} MB at most",
+        f"{soak.strains.submits:,} submits under strain",
         *violations,
         f"{len(violations)} violations",
         sep="\n",

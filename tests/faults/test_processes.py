@@ -17,8 +17,8 @@ pytestmark = pytest.mark.real
 )
 async def test_a_short_soak(store):
     soak = await Soak(seconds=8).run(store, has_real_rms=False)
-    assert (soak.history.violations(), soak.tracebacks, len(soak.faults)) == ([], 0, 6)
-    assert any(soak.history.stays.values())
+    assert (soak.violations(), soak.tracebacks, len(soak.faults)) == ([], 0, 10)
+    assert any(soak.history.stays.values()) and soak.strains.submits
 
 
 async def test_a_rolling_restart_fails_no_call_of_stock_clients(tmp_path):

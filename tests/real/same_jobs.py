@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from localrouter.driver import Driver
 from router.client import launch
-from tests.faults.soak import Relay
+from tests.faults.relay import Relay
 from tests.rig import Rig, until
 from yarnproto import pb
 
