@@ -2,10 +2,10 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import groupby
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from router.core.calls import Call, keep_in_room
 from router.core.federation import Federation
@@ -17,10 +17,11 @@ from router.core.merges.gather import gather
 from router.core.merges.parts import Parts
 from router.core.merges.recorded import recorded_for
 from router.core.pieces import Pieces
-from statestore.batching import in_turns
+from statestore.batching import in_turns, next_turn
 from statestore.records import Summary
 from yarnproto import pb
 
+_T = TypeVar("_T")
 Item = bytes | memoryview
 Resolve = Callable[[list[tuple[Member, Item]]], Awaitable[Iterable[Item]]]
 LIVE_NODE_STATES = ("NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING")
@@ -98,13 +99,26 @@ class _Source:
         return memoryview(self._answer)[start : self._position]
 
 
+def _in_pieces(items: Iterable[_T], size_of: Callable[[_T], int], most: int) -> Iterator[list[_T]]:
+    """A report with long diagnostics is as large as thousands of others, so bytes count too."""
+    some, size = list[_T](), 0
+    for item in items:
+        some.append(item)
+        size += size_of(item)
+        if size >= PIECE_BYTES or len(some) == most:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
+
+
 async def _batches(parts: Parts, form: ListForm) -> AsyncIterator[tuple[Member, _Source, list[Item]]]:
     breaks = Breaks()
     for member, answer in parts.answers.items():
         source = _Source(answer)
-        async for some in in_turns(form.items(answer), _ITEMS_IN_A_TURN):
+        for some in _in_pieces(form.items(answer), len, _ITEMS_IN_A_TURN):
             yield member, source, some
-        await breaks.after(len(answer))  # Short lists add up too.
+            await breaks.after(sum(map(len, some)))
 
 
 async def each_once(
@@ -152,9 +166,10 @@ async def _resolved(
                     aside.setdefault(form.id_of(item), []).append((member, item))
             else:
                 yield items, run
-    async for groups in in_turns(aside.values(), 50):
+    for groups in _in_pieces(aside.values(), lambda group: sum(len(item) for _, item in group), 50):
         items = [item for resolved in await asyncio.gather(*map(resolve, groups)) for item in resolved]
         yield items, form.run_of(items)
+        await next_turn()
 
 
 async def nodes(form: NodeForm, parts: Parts) -> Pieces:
