@@ -135,7 +135,7 @@ class CannedCluster(SimulatedCluster):
         return super().answer(method, caller, request)
 
 
-def _web_pages(rm: SimulatedRM, cluster: CannedCluster) -> web.Application:
+def canned_pages(rm: SimulatedRM, cluster: CannedCluster) -> web.Application:
     @cache
     def listing(total: int, form: Format) -> bytes:
         items = [
@@ -183,7 +183,7 @@ class CannedMembers:
 
 def _canned_rm(number: int, count: int) -> SimulatedRM:
     cluster = CannedCluster(number, count)
-    return SimulatedRM(cluster, partial(_web_pages, cluster=cluster))
+    return SimulatedRM(cluster, partial(canned_pages, cluster=cluster))
 
 
 # From its number, and the count of all.

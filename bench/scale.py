@@ -13,6 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import aiohttp
 import uvloop
 
 from bench.canned import canned_members
@@ -23,6 +24,7 @@ from localrouter.child_process import RouterProcess, peak_memory_bytes
 from localrouter.driver import Driver
 from localstores import SERVERS
 from router.core.calls import Caller, Outcome
+from router.core.web_answers import REST_PREFIX
 from router.runtime.open_store import store_for
 from router.upstream.transports import connect
 from yarnproto import ids, pb
@@ -31,6 +33,8 @@ _MEMORY_CAP = ("prlimit", f"--data={10**9}")
 _POLLS_PER_SECOND = 250
 _RULES_EACH = 25
 _CALL_SECONDS = 120
+# Of 300,000 applications. Hadoop's clients take no answer over 128 MiB.
+_FITS_ONE_FRAME = 0.9
 
 
 class _Figures(NamedTuple):
@@ -134,7 +138,9 @@ async def _measure(members: int, store: str) -> dict[str, _Figures]:
         }
         work: dict[str, Callable[[], Awaitable[object]]] = {
             "Polls alone": partial(asyncio.sleep, USERS_EACH * members / _POLLS_PER_SECOND),
-            "The whole list": partial(_apart, __name__, process.rpc, members),
+            "The list, RPC": partial(_apart, __name__, process.rpc, members),
+            "The list, gRPC": partial(_apart, __name__, f"grpc://{process.grpc}", members),
+            "The list, REST": partial(_apart, __name__, f"http://{process.addresses['http']}", members),
             "The policy": partial(_apart, "router", "policy", "apply", policy, "--yes", **variables),
         }
         for name, each in work.items():
@@ -143,9 +149,17 @@ async def _measure(members: int, store: str) -> dict[str, _Figures]:
 
 
 async def _list_all(address: str, members: int) -> None:
-    with Driver(address, "yarn", _CALL_SECONDS) as driver:
-        count = len(pb.EncodedList.FromString(await driver.send("getApplications", b"")).items)
-    if count != members * APPLICATIONS_EACH:
+    wanted = members * APPLICATIONS_EACH
+    if address.startswith("http:"):
+        url = f"{address}{REST_PREFIX}/apps?applicationTypes={wanted}&user.name=yarn"
+        async with aiohttp.request("GET", url, headers={"Accept-Encoding": "identity"}) as response:
+            count = (await response.read()).count(b'"finalStatus"')
+    else:
+        wanted = int(wanted * _FITS_ONE_FRAME)
+        request = pb.GetApplicationsRequestProto(limit=wanted).SerializeToString()
+        with Driver(address, "yarn", _CALL_SECONDS) as driver:
+            count = len(pb.EncodedList.FromString(await driver.send("getApplications", request)).items)
+    if count != wanted:
         raise RuntimeError(f"the list has {count:,} applications")
 
 

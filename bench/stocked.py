@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from functools import partial
 from itertools import islice
 
-from bench.canned import CannedCluster, first_field, spark_report
+from bench.canned import CannedCluster, canned_pages, first_field, spark_report
 from router.core.calls import Answer, Call, Caller
 from router.core.homes import summaries
 from router.sandbox.resource_manager import SimulatedRM
@@ -63,7 +64,8 @@ class StockedRM(SimulatedRM):
     _turn = asyncio.Lock()
 
     def __init__(self, member: int, members: int) -> None:
-        super().__init__(_StockedCluster(member, members))
+        cluster = _StockedCluster(member, members)
+        super().__init__(cluster, partial(canned_pages, cluster=cluster))
 
     def handle(self, call: Call) -> None:
         if call.method.name == "getApplications":

@@ -28,6 +28,7 @@ from router.runtime import logs
 from router.sandbox.cluster import SimulatedCluster
 from router.sandbox.resource_manager import SimulatedRM
 from router.upstream.transports import connect
+from tests.commands import yarn_router
 from tests.faults.checker import History, Stay
 from tests.faults.clients import Client
 from tests.faults.relay import Relay
@@ -55,7 +56,7 @@ async def _restarted(stop, start, seconds):
 
 
 async def _real_members(stack, directory):
-    """Each member's client addresses, and the faults that can befall them."""
+    """Each member's client addresses and web addresses, and the faults that can befall them."""
     keep = {f"yarn.resourcemanager.{key}max-completed-applications": _KEPT for key in ("", "state-store.")}
     specs = [
         SubClusterSpec(name, ha=name == "east", yarn_site=keep, rm_jvm_flags=("-Xmx1g",)) for name in ("east", "west")
@@ -66,7 +67,8 @@ async def _real_members(stack, directory):
         "SIGKILL of an RM": partial(_restarted, lambda: east.active_rm().send_signal(signal.SIGKILL), east.start),
         "SIGSTOP of an RM": partial(_frozen, west.rms[0].pid),
     }
-    return {each.name: each.client_addresses for each in hadoop.sub_clusters}, faults
+    web = {each.name: each.web_addresses for each in hadoop.sub_clusters}
+    return {each.name: each.client_addresses for each in hadoop.sub_clusters}, web, faults
 
 
 async def _simulated_members(stack, directory):
@@ -82,7 +84,8 @@ async def _simulated_members(stack, directory):
         west.thaw()
         await east.start()
 
-    return {"east": [str(east.address)], "west": [str(west.address)]}, {"outage of the RMs": outage}
+    web = {"east": [str(east.web_address)], "west": [str(west.web_address)]}
+    return {"east": [str(east.address)], "west": [str(west.address)]}, web, {"outage of the RMs": outage}
 
 
 class Soak:
@@ -94,7 +97,7 @@ class Soak:
     async def run(self, store_name, has_real_rms):
         async with AsyncExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            members, faults = await (_real_members if has_real_rms else _simulated_members)(stack, directory)
+            members, web, faults = await (_real_members if has_real_rms else _simulated_members)(stack, directory)
             store = stack.enter_context(SERVERS[store_name]())
             relays = {
                 each: Relay(each) for each in (store.address, *(each for many in members.values() for each in many))
@@ -111,6 +114,10 @@ class Soak:
             for router in routers:
                 stack.callback(router.kill)
                 await asyncio.to_thread(router.start)
+            for name, addresses in web.items():  # A router cannot learn them through a relay.
+                variables = {"YARN_ROUTER_ADDRESS": steady.grpc, "YARN_ROUTER_STATE_DIR": str(steady.directory)}
+                update = ("subcluster", "update", name, "--web", ",".join(addresses), "--force")
+                await asyncio.to_thread(yarn_router, *update, env=variables)
 
             async def cut(seconds):
                 for relay in relays.values():
@@ -213,7 +220,7 @@ if __name__ == "__main__":
         f"{soak.tracebacks} tracebacks",
         soak.quarters(),
         f"{soak.resting_mb:.0f} MB at rest, {soak.peak_mb:.0f} MB at most",
-        f"{soak.strains.submits:,} submits under strain",
+        f"under strain: {dict(soak.strains.served)}",
         *violations,
         f"{len(violations)} violations",
         sep="\n",

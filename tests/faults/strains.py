@@ -8,6 +8,7 @@ from contextlib import suppress
 import aiohttp
 
 from localrouter.driver import Driver
+from router.core.budget import TURN_SECONDS
 from router.core.calls import Unavailable
 from router.drills.canaries import canary
 from tests.rig import until
@@ -23,7 +24,7 @@ _AS_IT_IS = {"Accept-Encoding": "identity"}
 
 def _job(application_type):
     job = canary("soak", "default", 3600)
-    job.unmanaged_am, job.applicationType = True, application_type
+    job.unmanaged_am, job.applicationType = application_type != _TYPE, application_type
     return job
 
 
@@ -32,7 +33,7 @@ class Strains:
         """`relays` has those in front of each sub-cluster's RMs."""
         self._router, self._relays = router, relays
         self._web = f"http://{router.addresses['http']}"
-        self.failures, self.submits, self.is_listing = [], 0, False
+        self.failures, self.served, self.is_listing = [], Counter(), False
 
     async def lengthen_the_list(self):
         """An RM keeps the whole reason for a kill."""
@@ -72,8 +73,8 @@ class Strains:
             self.failures.append(f"{what} failed: {error}")
 
     async def _submit(self, driver):
-        self.submits += 1
         application_id = await driver.submit(_job("YARN"))
+        self.served["submits"] += 1
         with suppress(HadoopError):
             await driver.kill(application_id)
 
@@ -93,21 +94,30 @@ class Strains:
 
     async def _large_lists(self, seconds):
         async def one():
-            """One whose turn has not come within the hold time is told to try later."""
-            with Driver(self._router.rpc, "lister") as driver:
-                try:
-                    assert len(await driver.applications(application_types=[_TYPE])) <= _LIST_MB
-                except HadoopError as error:
-                    assert error.is_try_later, error
+            with Driver(self._router.rpc, "lister", TURN_SECONDS) as driver:
+                assert len(await driver.applications(application_types=[_TYPE])) == _LIST_MB
+                self.served["lists"] += 1
 
-        await self._listing(one, round(7.5 * seconds))
+        await self._listing(lambda: self._try("a large list", one()), round(7.5 * seconds))
 
     async def _slow_readers(self, seconds):
+        """They all give up, some time after the first has had its turn."""
+        url, has_begun = f"{self._web}/ws/v1/cluster/apps?applicationTypes={_TYPE}&user.name=lister", asyncio.Event()
+
+        async def read():
+            async with aiohttp.request("GET", url, headers=_AS_IT_IS) as response:
+                has_begun.set()
+                assert response.status == 200, await response.text()
+                self.served["slow readers"] += 1
+                while await response.content.read(4096):
+                    await asyncio.sleep(0.1)
+
         async def one():
-            url = f"{self._web}/ws/v1/cluster/apps?applicationTypes={_TYPE}&user.name=lister"
-            with suppress(TimeoutError, aiohttp.ClientPayloadError):
-                async with asyncio.timeout(2 * seconds), aiohttp.request("GET", url, headers=_AS_IT_IS) as response:
-                    while await response.content.read(4096):
-                        await asyncio.sleep(0.1)
+            reading = asyncio.create_task(read())
+            await has_begun.wait()
+            await asyncio.sleep(2 * seconds)
+            reading.cancel()
+            with suppress(asyncio.CancelledError, aiohttp.ClientPayloadError):
+                await reading
 
         await self._listing(one, 30)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.real
 async def test_a_short_soak(store):
     soak = await Soak(seconds=8).run(store, has_real_rms=False)
     assert (soak.violations(), soak.tracebacks, len(soak.faults)) == ([], 0, 10)
-    assert any(soak.history.stays.values()) and soak.strains.submits
+    assert any(soak.history.stays.values()) and soak.strains.served.keys() == {"submits", "lists", "slow readers"}
 
 
 async def test_a_rolling_restart_fails_no_call_of_stock_clients(tmp_path):
