@@ -80,6 +80,11 @@ class Room:
     def space_for(self, byte_count: float) -> int:
         return int(byte_count * self._growth) if byte_count > SMALL_BYTES else 0
 
+    def stand_aside(self) -> None:
+        """The work is held for a sub-cluster or the store. No other work must wait for it meanwhile."""
+        self._budget.end_scouting(self)
+        self._budget.shrink(self, self.space_for(self.held_bytes))
+
     def shrink_to(self, byte_count: int) -> None:
         """The work is done, and only its result is left."""
         self.is_open = False
@@ -112,6 +117,7 @@ class Budget:
         # Questions that are being asked for the first time.
         self._scouts: dict[Hashable, asyncio.Event] = {}
         self._scouts_by_user: dict[str, list[asyncio.Event]] = {}
+        self._scouting: dict[Room, tuple[int, str]] = {}
 
     @property
     def used_bytes(self) -> int:
@@ -146,10 +152,10 @@ class Budget:
         while key not in self._sizes and (ahead := self._scouts.get(key) or self._scout_to_wait_for(user)):
             with self._waiting():
                 await ahead.wait()
-        scout = None
         if key not in self._sizes:
             scout = self._scouts[key] = asyncio.Event()
             self._scouts_by_user.setdefault(user, []).append(scout)
+            self._scouting[room] = key, user
         try:
             # An RM may show one user more than another.
             yield self._sizes.get((key, user), self._sizes.get(key, 0))
@@ -159,11 +165,15 @@ class Budget:
                 self._sizes[each] = max(self._sizes.get(each, 0), room.peak_bytes)
             raise
         finally:
-            if scout is not None:
-                self._scouts.pop(key).set()
-                self._scouts_by_user[user].remove(scout)
-                if not self._scouts_by_user[user]:
-                    del self._scouts_by_user[user]
+            self.end_scouting(room)
+
+    def end_scouting(self, room: Room) -> None:
+        if room in self._scouting:
+            key, user = self._scouting.pop(room)
+            (scout := self._scouts.pop(key)).set()
+            self._scouts_by_user[user].remove(scout)
+            if not self._scouts_by_user[user]:
+                del self._scouts_by_user[user]
 
     def _scout_to_wait_for(self, user: str) -> asyncio.Event | None:
         scouts = self._scouts_by_user.get(user, [])

@@ -231,6 +231,12 @@ class Call(Generic[Request]):
     def waits_for(self, obstacle: str) -> None:
         self.obstacle = obstacle
 
+    def is_held_by(self, obstacle: str) -> None:
+        """For a wait that may last all of the hold time."""
+        self.waits_for(obstacle)
+        if self.caller.room is not None:
+            self.caller.room.stand_aside()
+
     def lacks(self, member_ids: Iterable[str]) -> None:
         self.missing = tuple(member_ids)
 

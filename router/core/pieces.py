@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from io import BytesIO
 
 import structlog
@@ -19,6 +19,8 @@ STALL_SECONDS = 30.0
 # While another user waits for its room, so is one that falls this far behind this pace.
 GRACE_SECONDS = 5.0
 _BYTES_PER_SECOND = 1_000_000
+# A reader whose progress cannot be seen is taken to be this fast, while another user waits.
+_UNSEEN_BYTES_PER_SECOND = 10_000_000
 _CHECK_SECONDS = 0.5
 
 
@@ -30,7 +32,9 @@ class Pieces:
         self._size = sum(map(len, self._pieces))
         self._room: Room | None = None
         self._watch: asyncio.TimerHandle | None = None
-        self._read_at = self._due_at = 0.0
+        # These count checks and not time, and skip the wait for a turn: the router's own delays are no reader's fault.
+        self._stalled_seconds = self._late_seconds = 0.0
+        self._waits_for_turn = False
 
     def __len__(self) -> int:
         return self._size
@@ -49,8 +53,7 @@ class Pieces:
         self._size -= byte_count
         return bytes(first[:byte_count])
 
-    def slices(self) -> Iterator[bytes]:
-        """Asking for the next one shows that the reader has taken the last."""
+    def _slices(self) -> Iterator[bytes]:
         while self._pieces:
             views, space = [], _SLICE_BYTES
             while self._pieces and space:
@@ -60,31 +63,46 @@ class Pieces:
                 views.append(view[:space])
                 space -= len(views[-1])
             yield b"".join(views)
-            self._read_at = asyncio.get_running_loop().time()
-            self._due_at = min(self._due_at + (_SLICE_BYTES - space) / _BYTES_PER_SECOND, self._read_at + GRACE_SECONDS)
+
+    async def write_to(self, write: Callable[[bytes], Awaitable[object]]) -> None:
+        """`write` returns when the reader can take more."""
+        for each in self._slices():
+            await write(each)
+            self._stalled_seconds = 0
+            self._late_seconds = max(self._late_seconds - len(each) / _BYTES_PER_SECOND, 0)
+            self._waits_for_turn = True
+            await next_turn()
+            self._waits_for_turn = False
 
     async def joined(self) -> bytes:
         whole = BytesIO()
-        for number, each in enumerate(self.slices(), 1):
+        for number, each in enumerate(self._slices(), 1):
             whole.write(each)
             if not number % 8:
                 await next_turn()
         return whole.getvalue()
 
-    def watch_reader(self, cut_off: Callable[[], object], unseen_seconds: float = 0) -> None:
-        """A reader whose progress cannot be seen is taken to make some for `unseen_seconds`."""
-        if self._room is not None:
-            self._read_at = asyncio.get_running_loop().time() + unseen_seconds
-            self._due_at = self._read_at + GRACE_SECONDS
-            self._check(self._room, cut_off)
+    def watch_reader(self, cut_off: Callable[[], object], keeping: "Pieces | None" = None) -> None:
+        """For the sake of its own room, or else that of an answer which it is `keeping` from being sent."""
+        room = self._room or (None if keeping is None else keeping._room)
+        if room is not None and self._watch is None:
+            self._watch = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check, room, cut_off)
+
+    def watch_unseen_reader(self, cut_off: Callable[[], object]) -> None:
+        """For a front end that hands over the whole answer, and learns only when all of it has been read."""
+        self._stalled_seconds = -self._size / _BYTES_PER_SECOND
+        self._late_seconds = -self._size / _UNSEEN_BYTES_PER_SECOND
+        self.watch_reader(cut_off)
 
     def _check(self, room: Room, cut_off: Callable[[], object]) -> None:
-        loop = asyncio.get_running_loop()
-        if loop.time() > self._read_at + STALL_SECONDS or (loop.time() > self._due_at and room.is_in_the_way):
+        if not self._waits_for_turn:
+            self._stalled_seconds += _CHECK_SECONDS
+            self._late_seconds += _CHECK_SECONDS
+        if self._stalled_seconds > STALL_SECONDS or (self._late_seconds > GRACE_SECONDS and room.is_in_the_way):
             log.warning("cutting off a slow reader of a large answer", user=room.user, bytes=self._size)
             cut_off()  # The room stays until the front end has let go of the bytes.
         else:
-            self._watch = loop.call_later(_CHECK_SECONDS, self._check, room, cut_off)
+            self._watch = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check, room, cut_off)
 
     def close(self) -> None:
         self._pieces.clear()

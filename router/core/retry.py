@@ -22,9 +22,9 @@ async def hold(call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
 
     def may_repeat(error: BaseException) -> bool:
         if isinstance(error, StoreUnavailable):
-            call.waits_for(STORE_IS_DOWN)
+            call.is_held_by(STORE_IS_DOWN)
         elif isinstance(error, Unavailable):
-            call.waits_for(str(error))
+            call.is_held_by(str(error))
         else:
             return False
         return not call.in_doubt

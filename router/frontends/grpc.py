@@ -29,9 +29,8 @@ _MAX_OPTION = 2**31 - 1
 
 # "Try later" must arrive before the caller's deadline does, and calls to RMs expire on a 0.25 s tick.
 _DEADLINE_MARGIN_SECONDS = 0.4
-# The library copies an answer, and does not say how much of it has been read. A client is taken to be this fast.
+# The library copies an answer, and does not say how much of it has been read.
 _COPIES = 2
-_BYTES_PER_SECOND = 10_000_000
 
 # The library logs an error if a client goes away in the middle of its answer.
 logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: not str(record.msg).startswith("ExecuteBatchError"))
@@ -151,7 +150,7 @@ async def _counted_until_sent(answer: Pieces, context: "grpc.aio.ServicerContext
     context.add_done_callback(lambda _: answer.close())  # type: ignore[arg-type]
     whole, host, port = await answer.joined(), _address(context), int(context.peer().rpartition(":")[2])
     cut_off = partial(asyncio.get_running_loop().run_in_executor, None, hang_up_on, host, port)
-    answer.watch_reader(cut_off, len(whole) / _BYTES_PER_SECOND)
+    answer.watch_unseen_reader(cut_off)
     return whole
 
 

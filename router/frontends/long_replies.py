@@ -3,10 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from router.core.pieces import Pieces
-from statestore.batching import next_turn
 
 
 class LongReplies:
@@ -17,6 +16,7 @@ class LongReplies:
         self._writable = writable
         self._on_progress = on_progress
         self._long: deque[tuple[bytes, Pieces]] = deque()
+        self._head = b""  # of the reply that is being written, until it goes out with the first slice
         self._short = bytearray()
         self._uncounted_bytes = 0
         self._writing = asyncio.create_task(self._write_all())
@@ -33,6 +33,7 @@ class LongReplies:
     def add(self, head: bytes, answer: Pieces) -> None:
         self._long.append((head, answer))
         self._uncounted_bytes += 0 if answer.is_counted else len(answer)
+        self._watch_reader()
 
     def add_short(self, frame: bytes) -> None:
         self._short += frame
@@ -42,21 +43,28 @@ class LongReplies:
         while self._long:
             self._long.pop()[1].close()
 
+    def _watch_reader(self) -> None:
+        """The first reply may have no room, such as a long report, and yet keep one that has."""
+        counted = next((answer for _, answer in self._long if answer.is_counted), None)
+        self._long[0][1].watch_reader(self._transport.abort, keeping=counted)
+
     async def _write_all(self) -> None:
-        while self._long:
-            head, answer = self._long[0]
-            with closing(answer):
-                answer.watch_reader(self._transport.abort)
-                for each in answer.slices():
-                    if self._transport.is_closing():
-                        return
-                    self._transport.write(head + each)
-                    head = b""
-                    await next_turn()
-                    await self._writable.wait()
-            self._long.popleft()
-            self._uncounted_bytes -= 0 if answer.is_counted else len(answer)
-            if self._short and not self._transport.is_closing():
-                self._transport.write(bytes(self._short))
-                self._short.clear()
-            self._on_progress()
+        with closing(self), suppress(ConnectionError):
+            while self._long:
+                self._head, answer = self._long[0]
+                self._watch_reader()
+                await answer.write_to(self._write)
+                self._long.popleft()
+                self._uncounted_bytes -= 0 if answer.is_counted else len(answer)
+                answer.close()
+                if self._short and not self._transport.is_closing():
+                    self._transport.write(bytes(self._short))
+                    self._short.clear()
+                self._on_progress()
+
+    async def _write(self, data: bytes) -> None:
+        if self._transport.is_closing():
+            raise ConnectionError
+        self._transport.write(self._head + data)
+        self._head = b""
+        await self._writable.wait()

@@ -149,7 +149,10 @@ class CallerConnection(asyncio.Protocol):
             incoming = self._codec.feed(data)
             caller = self._caller or self._greet()
         except Hangup as hangup:
-            hang_up(self.transport, hangup)
+            if self._long_replies is None:
+                hang_up(self.transport, hangup)
+            else:
+                self.transport.abort()  # A farewell would become a part of the reply that is being written.
             return
         for call_id, envelope, request in incoming:
             method = self._server.methods.get(envelope.method)

@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from router.core import pieces
 from router.core.budget import Budget
 from router.core.pieces import GRACE_SECONDS, STALL_SECONDS, Pieces
 from tests.faults.world import VirtualTimeLoop
@@ -125,8 +126,7 @@ async def test_when_a_reader_is_cut_off(bytes_per_second, waiting_user, cut_afte
 
     async def read():
         with closing(answer):
-            for each in answer.slices():
-                await asyncio.sleep(len(each) / bytes_per_second)
+            await answer.write_to(lambda each: asyncio.sleep(len(each) / bytes_per_second))
 
     reading = asyncio.create_task(read())
     answer.watch_reader(lambda: (cut_at.append(now() - started), reading.cancel()))
@@ -134,6 +134,45 @@ async def test_when_a_reader_is_cut_off(bytes_per_second, waiting_user, cut_afte
     await waiting
     assert cut_at == ([pytest.approx(cut_after, abs=1)] if cut_after else [])
     assert lists.budget.used_bytes == 0
+
+
+@in_virtual_time
+async def test_a_fast_reader_is_not_cut_off_for_a_busy_routers_delays(monkeypatch):
+    monkeypatch.setattr(pieces, "next_turn", lambda: asyncio.sleep(1))
+    lists, cuts = Lists(), []
+    with closing(Pieces([bytes(MB)] * 40)) as answer:
+        answer.count_in(await lists.room_for("reader", 40 * MB))
+        waiting = asyncio.create_task(lists.ask("other", 40 * MB))
+        answer.watch_reader(lambda: cuts.append(True))
+        await answer.write_to(lambda _: asyncio.sleep(0))
+    await waiting
+    assert not cuts
+
+
+@pytest.mark.parametrize(("waiting_user", "cut_after"), [("reader", 40 + STALL_SECONDS), ("other", 4 + GRACE_SECONDS)])
+@in_virtual_time
+async def test_an_unseen_reader_must_be_fast_only_while_another_user_waits(waiting_user, cut_after):
+    lists, now, cut = Lists(), asyncio.get_running_loop().time, asyncio.Event()
+    with closing(Pieces([bytes(MB)] * 40)) as answer:
+        answer.count_in(await lists.room_for("reader", 40 * MB))
+        waiting, started = asyncio.create_task(lists.ask(waiting_user, 40 * MB)), now()
+        answer.watch_unseen_reader(cut.set)
+        await cut.wait()
+        assert now() - started == pytest.approx(cut_after, abs=1)
+    await waiting
+
+
+@in_virtual_time
+async def test_work_that_is_held_gives_up_the_space_that_it_has_not_used():
+    lists = Lists()
+    await lists.ask("a", 50 * MB)
+
+    async def held(room):
+        room.stand_aside()
+        await lists.ask("b", 50 * MB)
+
+    async with asyncio.timeout(10):
+        await lists.budget.run("a", "all", 1, held)
 
 
 @in_virtual_time

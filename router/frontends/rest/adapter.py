@@ -12,7 +12,6 @@ from router.frontends.http import BODY, CALLER, status_of
 from router.frontends.rest import choice, shapes
 from router.frontends.rest.formats import format_for
 from router.frontends.rest.methods import REST_METHODS
-from statestore.batching import next_turn
 from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 from yarnproto.pb.web_pb2 import WebRequest
@@ -72,9 +71,8 @@ async def _streamed(request: web.Request, call: Call, answer: Pieces, content_ty
         answer.watch_reader(request.transport.abort)
     with suppress(ConnectionError):
         await response.prepare(request)
-        for each in answer.slices():
-            await response.write(each)
-            await next_turn()
+        if request.method != "HEAD":
+            await answer.write_to(response.write)
     return response
 
 
