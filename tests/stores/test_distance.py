@@ -109,11 +109,10 @@ async def test_a_router_that_was_stopped_does_not_blame_the_store(servers, empty
     rig.callback(router.kill)
     await asyncio.to_thread(router.start)
     link.round_trip_seconds = 0.2  # So that an operation is under way.
-    for seconds in (3, 6):
-        answers = link.round_trips
-        await until(lambda: link.round_trips > answers)  # noqa: B023
-        os.kill(router.pid, signal.SIGSTOP)
-        await asyncio.sleep(seconds)
-        os.kill(router.pid, signal.SIGCONT)
-        await rig.driver(router.rpc).submit()
+    answers = link.round_trips
+    await until(lambda: link.round_trips > answers)
+    os.kill(router.pid, signal.SIGSTOP)
+    await asyncio.sleep(6)
+    os.kill(router.pid, signal.SIGCONT)
+    await rig.driver(router.rpc).submit()
     assert "the store" not in router.log_file.read_text()

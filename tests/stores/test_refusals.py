@@ -184,7 +184,13 @@ async def test_a_full_disk(empty_rig, monkeypatch, name, options, cause):
             for number in range(100_000):
                 await insert(rig.store, home(f"a{number}", name=os.urandom(300).hex()))
 
-    await assert_noticed_and_overcome(rig, server.new_url(), fill, cause, lambda: asyncio.to_thread(ballast.unlink))
+    async def make_room():
+        ballast.unlink()
+        if name == "mysql8":  # It would look for room again only after a minute.
+            server.stop()
+            await asyncio.to_thread(server.start)
+
+    await assert_noticed_and_overcome(rig, server.new_url(), fill, cause, make_room)
 
 
 def test_a_server_on_which_only_commits_hang_stays_down_between_reconnections():
