@@ -140,6 +140,7 @@ async def test_the_example_plug_in_is_installed_and_routes(empty_rig, tmp_path, 
 
 
 async def test_the_most_rules_go_through_while_the_routers_keep_serving(rig, monkeypatch):
+    await rig.restart_router(hold_seconds=120)
     other = (await rig.start_router()).dispatcher.federation
     text = "".join(f"[[rule]]\nmatch.user = 'u{number}-*'\n" for number in range(MAX_RULES - 1)) + TO_WEST
     may_go_on = threading.Event()
