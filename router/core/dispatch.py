@@ -19,10 +19,12 @@ from router.core.federation import Federation
 from router.core.homes.ledger import REPORT, Hint
 from router.core.limits import SUBMITS_PER_TOKEN, WEIGHT_SHIFT, SubmitRates, over_limit
 from router.core.members.endpoints import Endpoint
+from router.core.members.member import Member
 from router.core.methods import METHODS
 from router.core.pieces import Pieces
 from router.core.retry import STORE_IS_DOWN
 from statestore.backend import StoreError, StoreUnavailable
+from statestore.batching import in_turns
 from yarnproto import errors, ids, pb
 from yarnproto.errors import HadoopError
 
@@ -73,6 +75,9 @@ class Dispatcher:
         self._in_flight_by_user: dict[str, int] = {}
         # The calls that have left the hot path.
         self.waiting: set[Call] = set()
+        # Those that are on it, and wait for their cached home.
+        self._hinted: set[Call] = set()
+        federation.on_pause = lambda member: federation.in_background(self._answer_from_records(member))
 
     def handle(self, call: Call) -> None:
         try:
@@ -97,6 +102,7 @@ class Dispatcher:
         call.goes_to(hint.member.id)
         endpoint = hint.member.web if method.over_http else hint.member.active
         done = partial(self._hinted_outcome, call, hint, endpoint)
+        self._hinted.add(call)
         endpoint.send(method.name, call.caller, call.request, call.deadline, done)
 
     def account_for(self, call: Call, answer: Answer) -> None:
@@ -104,12 +110,25 @@ class Dispatcher:
         self._finish(call, answer)
 
     def _hinted_outcome(self, call: Call, hint: Hint, endpoint: Endpoint, outcome: Outcome) -> None:
+        if call not in self._hinted:
+            return  # Its record has answered it.
+        self._hinted.remove(call)
         if isinstance(outcome, bytes):
             self._finish(call, outcome)
             self._note_answer(call, hint, outcome)
         else:
             hint.member.note_outcome(endpoint, outcome)
             self._start(call, partial(self.core.forwarder.forward, call, outcome))
+
+    async def _answer_from_records(self, member: Member) -> None:
+        """Calls about ended applications that were sent before the member's pause was noticed need not wait it out."""
+        stuck = [call for call in self._hinted if call.member_id == member.id and call.method.recall]
+        async for calls in in_turns(stuck):
+            homes = await asyncio.gather(*(self.core.homes.get(call.key) for call in calls))
+            for call, home in zip(calls, homes, strict=True):
+                if call in self._hinted and (answer := self.core.forwarder.stand_in(call, member, home)) is not None:
+                    self._hinted.remove(call)
+                    self._finish(call, answer)
 
     def _admit(self, call: Call) -> None:
         method, user, size = call.method, call.caller.user, len(call.request)

@@ -9,7 +9,7 @@ from router.core.calls import NoReply, OwnTrouble, ToldToWait, Unavailable, Unre
 from router.core.federation import Federation
 from router.core.members.endpoints import Endpoint
 from router.core.members.member import Member
-from router.core.members.responsiveness import Wait
+from router.core.members.responsiveness import Lag, Wait
 from router.membership.load_reader import CALL_SECONDS, LoadReader
 from statestore.records import DrillKind, DrillPhase, Intent
 from yarnproto import errors
@@ -77,6 +77,8 @@ class Prober:
             member.note_lag(wait.lag)
             if wait.lag is not None:
                 log.info(f"a sub-cluster is {wait.lag.value}", sub_cluster=member.id)
+            if wait.lag == Lag.PAUSED:
+                self._federation.on_pause(member)
         if member.is_unheard or member.lag is not None:
             self._conclude()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from typing import Any
@@ -69,11 +68,13 @@ class EventLoop(uvloop.Loop, asyncio.AbstractEventLoop):  # type: ignore[misc]
         if options.get("ssl") and options.get("server_hostname") is None:
             options["server_hostname"] = host
         found = await self.getaddrinfo(host, port, family=options.get("family", 0), type=socket.SOCK_STREAM)
-        *others, last = (entry[4][0] for entry in found)
-        for address in others:
-            with suppress(OSError):
+        failures = []
+        for *_, (address, *_) in found:
+            try:
                 return await super().create_connection(factory, address, port, **options)
-        return await super().create_connection(factory, last, port, **options)
+            except OSError as error:
+                failures.append(error)
+        raise failures[0]  # The addresses that this machine cannot reach at all come last.
 
 
 def _is_name(host: str | None) -> bool:

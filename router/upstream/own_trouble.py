@@ -4,12 +4,23 @@ import asyncio
 import errno
 import socket
 
-_SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL}
+_SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 _STALL_SECONDS = 0.25
 
 
 def is_shortage(error: OSError) -> bool:
+    if error.errno == errno.EADDRNOTAVAIL:  # which is also the error for an IPv6 address on a machine without IPv6
+        return _lacks_ports()
     return error.errno in _SHORTAGES or lacks_sockets()
+
+
+def _lacks_ports() -> bool:
+    try:
+        with socket.socket() as unused:
+            unused.bind(("", 0))
+    except OSError:
+        return True
+    return False
 
 
 def lacks_sockets() -> bool:

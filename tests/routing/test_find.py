@@ -2,9 +2,10 @@
 
 import asyncio
 
+import pytest
 from msgspec.structs import replace
 
-from router.client import launch
+from router.client import YarnClient, launch
 from router.core.calls import Caller
 from router.core.homes.search import Sighting
 from router.frontends.rest.adapter import MISSING_HEADER
@@ -103,21 +104,36 @@ async def test_an_ended_job_is_answered_from_its_record_while_its_rm_is_down(emp
     rest = await rest_of(rig)
     assert await rest(f"GET /apps/{ended}/state") == {"state": "KILLED"}
     assert rest.headers[MISSING_HEADER] == "only"
+    with YarnClient(str(rig.server.grpc), "alice", 0) as over_grpc:
+        assert "only is not answering" in (await asyncio.to_thread(over_grpc.report, ended)).diagnostics
+        await asyncio.to_thread(over_grpc.kill, ended)
     for client, application_id in ((rig.client, running), (rig.client.acting_as("bob"), ended)):
         with fails_with(errors.STANDBY):
             await client.report(application_id)
 
 
-async def test_a_call_about_an_ended_job_waits_for_a_paused_rm_only_until_that_is_silent(empty_rig):
+@pytest.mark.parametrize("is_home_cached", [True, False])
+async def test_a_call_about_an_ended_job_waits_for_a_hung_rm_only_until_that_is_paused(empty_rig, is_home_cached):
     rig = empty_rig
     rm = await rig.add("only")
-    await rig.start_router(hold_seconds=60)
-    ended = await rig.client.submit()
-    await rig.client.kill(ended)
-    await rig.until_phase(ended, Phase.FINISHED)
+    await rig.start_router(auth="simple", hold_seconds=30)
+    ended, running = await rig.client.submit(), await rig.client.submit()
+    await rig.direct(rm).kill(ended)
+    await rig.sweep()
+    if not is_home_cached:
+        rig.server.dispatcher.core.homes.hints.clear()
+    member = rig.federation.by_id["only"]
+    member.mark_silent = lambda reason: None  # The pause alone must do.
     rm.freeze()
-    await until(lambda: rig.federation.by_id["only"].is_unheard)
-    assert "only is not answering" in (await rig.client.report(ended)).diagnostics
+    held = asyncio.gather(rig.client.report(running), rig.client.acting_as("bob").report(ended))
+    report, _ = await asyncio.gather(rig.client.report(ended), rig.client.kill(ended))
+    for each in (report, await rig.client.report(ended)):
+        assert (each.yarn_application_state, "only is not answering" in each.diagnostics) == (pb.KILLED, True)
+    assert not held.done()
+    rm.thaw()
+    assert not any("summary" in each.diagnostics for each in await held)
+    await until(lambda: not member.is_unheard)
+    assert "summary" not in (await rig.client.report(ended)).diagnostics
 
 
 async def test_a_wrong_hint_is_corrected_from_the_store(rig):

@@ -20,14 +20,20 @@ from yarnproto import errors, ids
 from yarnproto.errors import HadoopError
 
 
-async def _unless_silent(call: Call, member: Member) -> bytes:
+async def _unless_unheard(call: Call, member: Member) -> bytes:
     """For a call about an ended application, which changes nothing, and which the record can answer instead."""
     await member.until_answering(call)
     call.goes_to(member.id)
-    outcome = (await relay([member], call, call.deadline))[member]
+    outcome = (await relay([member], call, call.deadline, waits_out_pause=False))[member]
     if isinstance(outcome, bytes):
         return outcome
     raise outcome
+
+
+def _in_place_of(member: Member, call: Call, recall: Callable[[str], bytes]) -> bytes:
+    call.goes_to(member.id)
+    call.lacks([member.id])
+    return recall("is not answering")
 
 
 class Forwarder:
@@ -154,13 +160,11 @@ class Forwarder:
     async def _send(self, call: Call, member: Member, home: Home | None) -> bytes:
         if member.is_removed and home is not None:
             return await self._at_removed_home(call, member, home)
-        recall = self._recall_for(call, home) if home and home.sub_cluster == member.id else None
-        if recall and member.silence is not None:
-            call.goes_to(member.id)
-            call.lacks([member.id])
-            return recall("is not answering")
+        recall = self._recall_at(member, call, home)
+        if recall and member.is_unheard:
+            return _in_place_of(member, call, recall)
         try:
-            answer = await (_unless_silent(call, member) if recall else member.forward(call, call.request))
+            answer = await (_unless_unheard(call, member) if recall else member.forward(call, call.request))
         except HadoopError as error:
             if not error.is_not_found:
                 raise
@@ -198,6 +202,14 @@ class Forwarder:
             raise Unavailable(gone)
         class_name = errors.YARN if ids.is_reservation(home.id) else errors.APPLICATION_NOT_FOUND
         return self._from_record(call, home, HadoopError(class_name, gone))
+
+    def stand_in(self, call: Call, member: Member, home: Home | None) -> bytes | None:
+        """The record's answer, if it has one, to a call that waits for this member."""
+        recall = self._recall_at(member, call, home)
+        return _in_place_of(member, call, recall) if recall else None
+
+    def _recall_at(self, member: Member, call: Call, home: Home | None) -> Callable[[str], bytes] | None:
+        return self._recall_for(call, home) if home and home.sub_cluster == member.id else None
 
     def _recall_for(self, call: Call, home: Home) -> Callable[[str], bytes] | None:
         """If the record can answer this caller. It takes what is the matter with the home."""

@@ -19,6 +19,7 @@ async def ask_all(
     *,
     safe_to_resend: bool = True,
     over_http: bool = False,
+    waits_out_pause: bool = True,
     is_enough: Callable[[Outcome], bool] | None = None,
     on_outcome: Callable[[Member, Outcome], None] | None = None,
 ) -> dict[Member, Outcome]:
@@ -38,7 +39,7 @@ async def ask_all(
                 finished.set_result(None)
 
     def give_up(member: Member) -> None:
-        settle(member, NoReply(f"sub-cluster {member.id} is not answering ({member.silence})"))
+        settle(member, NoReply(f"sub-cluster {member.id} is not answering ({member.silence or 'paused'})"))
 
     def send(member: Member, may_resend: bool) -> None:
         endpoint = member.web if over_http else member.active
@@ -56,7 +57,7 @@ async def ask_all(
     try:
         for member in members:
             if member.silence is None:
-                member.watch_silence(give_up)
+                member.watch_silence(give_up, or_pause=not waits_out_pause)
                 send(member, safe_to_resend)
             else:
                 settle(member, NotSent(f"sub-cluster {member.id} is not answering ({member.silence})"))

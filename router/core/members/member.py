@@ -52,7 +52,7 @@ class Member:
         self.is_unheard = False
         # The exception with which it answers probes, if it does.
         self.refusal: str | None = None
-        self._on_silence: dict[Callable[[Member], None], None] = {}  # a set that keeps its order
+        self._on_silence: dict[Callable[[Member], None], bool] = {}  # and whether a pause counts too
         self._on_failover: dict[Callable[[int], None], None] = {}
         self.probe_wanted = asyncio.Event()
         self.facts_wanted = asyncio.Event()
@@ -196,6 +196,9 @@ class Member:
 
     def note_lag(self, lag: Lag | None) -> None:
         self.lag, self.is_unheard = lag, lag == Lag.PAUSED or self.silence is not None
+        if lag == Lag.PAUSED:
+            for notify in [notify for notify, or_pause in self._on_silence.items() if or_pause]:
+                notify(self)
 
     def note_health(self, now: float, is_outage_planned: bool) -> None:
         if self.lag is None:  # A pause loses nothing, so nothing has to warm up after it.
@@ -241,8 +244,8 @@ class Member:
     def follow_drill(self, plan: DrillPlan | None) -> None:
         self.drill = plan if plan and plan.sub_cluster == self.id else None
 
-    def watch_silence(self, notify: Callable[["Member"], None]) -> None:
-        self._on_silence[notify] = None
+    def watch_silence(self, notify: Callable[["Member"], None], *, or_pause: bool = False) -> None:
+        self._on_silence[notify] = or_pause
 
     def unwatch_silence(self, notify: Callable[["Member"], None]) -> None:
         self._on_silence.pop(notify, None)
