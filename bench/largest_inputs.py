@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from policies.parsing import MAX_CHARACTERS, MAX_RULES
 from router.client import launch
 from router.core.limits import Limits
+from router.core.request_sizes import MOST_FIELDS
 from yarnproto import pb
 from yarnproto.rpc.framing import varint
 
@@ -17,7 +18,7 @@ from yarnproto.rpc.framing import varint
 SUBMISSION_BYTES = Limits().submission_bytes - 2000
 FRAME_BYTES = Limits().frame_bytes - 2000
 BODY_BYTES = Limits().body_bytes - 2000
-ENTRIES = 19_900
+ENTRIES = MOST_FIELDS - 100
 
 
 def _as_many_as_fit(rules: Iterable[str]) -> str:
@@ -64,15 +65,15 @@ def submissions() -> Iterator[tuple[str, pb.ApplicationSubmissionContextProto]]:
     spec.MergeFromString(_empty_entries("environment", SUBMISSION_BYTES, type(spec)))
     yield "4 MB of empty environment entries", job
     yield "100 tags of 1,000 characters", launch(["x"], tags=[_digits(n, 1000) for n in range(100)])
-    yield "19,900 tags", launch(["x"], tags=[_digits(n, 200) for n in range(ENTRIES)])
+    yield f"{ENTRIES:,} tags", launch(["x"], tags=[_digits(n, 130) for n in range(ENTRIES)])
     job = launch(["x"])
-    for number in range(ENTRIES):
-        job.resource.resource_value_map.add(key=f"r{number}", units="m", value=0)
-    yield "19,900 resource types", job
+    for number in range(ENTRIES // 4):
+        job.resource.resource_value_map.add(key=f"r{number}", units="m", value=1)
+    yield f"{ENTRIES // 4:,} resource types", job
     job = launch(["x"])
-    for number in range(ENTRIES // 2):
+    for number in range(ENTRIES // 5):
         job.am_container_resource_request.add(resource_name=f"host-{number}", capability=job.resource)
-    yield "9,950 resource requests", job
+    yield f"{ENTRIES // 5:,} resource requests", job
     yield "A name of 4 MB", launch(["x"], name=_digits(0, SUBMISSION_BYTES))
     yield "A queue path of 4 MB", launch(["x"], queue="a." * (SUBMISSION_BYTES // 2))
     job = launch(["x"])

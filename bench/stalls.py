@@ -183,7 +183,7 @@ class _Senders:
 
     async def calls(self) -> _Cases:
         call = partial(_call_frame, framing.CLIENT_PROTOCOL)
-        for name, size in (("16 MB", FRAME_BYTES), ("4 MB", SUBMISSION_BYTES), ("19,900", 2 * ENTRIES)):
+        for name, size in (("16 MB", FRAME_BYTES), ("4 MB", SUBMISSION_BYTES), (f"{ENTRIES:,}", 2 * ENTRIES)):
             filters = largest_inputs.dense_filters(size)
             yield f"RPC: {name} of a list's filters", partial(self._frames, call("getApplications", filters))
         unknown = b"\x78\x00" * (FRAME_BYTES // 2)

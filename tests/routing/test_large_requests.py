@@ -10,7 +10,7 @@ from router.core.calls import Unavailable
 from router.core.homes import summaries
 from router.core.homes.submit import application_job
 from router.core.pace import Pace
-from router.core.request_sizes import MOST_ENTRIES
+from router.core.request_sizes import MOST_FIELDS
 from router.frontends.rest.bodies import read_body
 from router.frontends.rpc import CallerConnection
 from tests.rig import fails_with, until
@@ -18,23 +18,30 @@ from yarnproto import errors, pb, token_formats
 from yarnproto.errors import HadoopError
 
 
-async def test_long_lists_are_refused_unless_the_router_only_passes_them_on(rig):
-    with fails_with(errors.YARN, "20,000 entries"):
-        await rig.client.submit(launch(["x"], tags=["t"] * (MOST_ENTRIES + 1)))
+async def test_long_lists_and_requests_are_refused(rig):
+    with fails_with(errors.YARN, "30,000 fields"):
+        await rig.client.submit(launch(["x"], tags=["t"] * (MOST_FIELDS + 1)))
     nested = launch(["x"])
     for _ in range(3):
         entries = nested.am_container_resource_request.add().capability.resource_value_map
-        entries.extend([pb.ResourceInformationProto(key="r")] * (MOST_ENTRIES // 2))
-    with fails_with(errors.YARN, "20,000 entries"):
+        entries.extend([pb.ResourceInformationProto(key="r")] * (MOST_FIELDS // 2))
+    with fails_with(errors.YARN, "30,000 fields"):
         await rig.client.submit(nested)
-    with fails_with(errors.YARN, "takes 262,144 for getApplications"):
+    with fails_with(errors.YARN, "getApplications may have 262,144"):
         await rig.client.applications(name="n" * 300_000)
-    with fails_with(errors.YARN, "takes 4,194,304 for getApplicationReport"):
+    with fails_with(errors.YARN, "getApplicationReport may have 4,194,304"):
         await rig.client.send("getApplicationReport", bytes(5_000_000))
     assert not rig.east.cluster.starts
-    passed_on = launch(["x"])
-    passed_on.am_container_spec.environment.extend([pb.StringStringMapProto(key="k", value="v")] * (MOST_ENTRIES + 1))
-    assert rig.starts(await rig.client.submit(passed_on)) == {"east": 1}
+    with fails_with(errors.YARN, "30,000 fields"):
+        await rig.client.submit(launch(["x"], environment={f"V{number}": "" for number in range(MOST_FIELDS)}))
+    many = launch(["x"], environment={f"V{number}": "v" for number in range(MOST_FIELDS - 100)})
+    assert rig.starts(await rig.client.submit(many)) == {"east": 1}
+
+
+@pytest.mark.parametrize("start", [b"", b"\x0a\xff\xff\xff\x7f", b"\x0a\x01\x80", b"\x0b\x09\x0d\x0f"])
+async def test_a_large_request_that_is_malformed_gets_the_decoders_error(rig, start):
+    with fails_with(errors.INVALID_PROTOBUF):
+        await rig.client.send("submitApplication", start + b"\xff" * 70_000)
 
 
 def test_placement_goes_by_the_first_resources_that_are_wanted():
