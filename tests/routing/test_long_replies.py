@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from router.core import pieces
+from router.core.calls import Caller, perform
+from router.core.methods import METHODS
 from router.frontends.rpc import CallerConnection
 from tests.rig import until
 from tests.routing.test_long_lists import stock
@@ -80,3 +82,42 @@ async def test_head_of_a_long_list_has_no_body(rig):
         for _ in range(2):
             assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
     assert rig.federation.budget.used_bytes == 0
+
+
+def start(rig, user, method, request=b""):
+    return asyncio.create_task(perform(rig.server.dispatcher, METHODS[method], Caller(user), request))
+
+
+def containers_of(application_id, attempt=1):
+    attempt_id = pb.ApplicationAttemptIdProto(application_id=ids.parse_application(application_id), attemptId=attempt)
+    return pb.GetContainersRequestProto(application_attempt_id=attempt_id).SerializeToString()
+
+
+async def test_calls_that_wait_for_one_slow_rm_keep_none_of_their_users_lists_waiting(rig):
+    await rig.restart_router(hold_seconds=300)
+    application_id, handle = await rig.client.submit(), rig.east.handle
+    rig.east.handle = lambda call: call.method.name == "getContainers" or handle(call)
+    held = [start(rig, "alice", "getContainers", containers_of(application_id, number)) for number in range(20)]
+    listing = start(rig, "alice", "getClusterNodes")
+    try:
+        _, answer = await asyncio.wait_for(listing, 20)
+        assert pb.GetClusterNodesResponseProto.FromString(answer).nodeReports
+        assert not any(each.done() for each in held)
+    finally:
+        for each in (*held, listing):
+            each.cancel()
+
+
+async def test_a_call_that_is_held_for_a_silent_sub_cluster_takes_no_memory(rig):
+    await rig.restart_router(hold_seconds=300)
+    request = containers_of(await rig.client.submit())
+    containers = pb.GetContainersResponseProto(containers=[pb.ContainerReportProto(diagnostics_info=LONG_TEXT)])
+    rig.east.cluster.handlers["getContainers"] = lambda *_: containers
+    assert (await start(rig, "alice", "getContainers", request))[1] == containers.SerializeToString()
+    await rig.silence("east")
+    held = start(rig, "alice", "getContainers", request)
+    try:
+        await until(lambda: any("is not answering" in call.obstacle for call in rig.server.dispatcher.waiting))
+        assert rig.federation.budget.used_bytes == 0
+    finally:
+        held.cancel()
