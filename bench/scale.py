@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import cycle
@@ -117,7 +117,7 @@ async def _until_recorded(url: str, members: int) -> None:
                     await asyncio.sleep(0.2)
 
 
-async def _measure(members: int, store: str) -> dict[str, _Figures]:
+async def _measure(members: int, store: str) -> AsyncIterator[tuple[str, _Figures]]:
     with ExitStack() as stack:
         directory, rms = (
             Path(stack.enter_context(tempfile.TemporaryDirectory())),
@@ -133,9 +133,7 @@ async def _measure(members: int, store: str) -> dict[str, _Figures]:
         started, cpu = time.perf_counter(), router.cpu_seconds()
         await _until_recorded(url, members)
         peak_mb = peak_memory_bytes(process.pid) / 1e6
-        figures = {
-            "The first sweep": _Figures(time.perf_counter() - started, router.cpu_seconds() - cpu, 0, 0, peak_mb)
-        }
+        yield "The first sweep", _Figures(time.perf_counter() - started, router.cpu_seconds() - cpu, 0, 0, peak_mb)
         work: dict[str, Callable[[], Awaitable[object]]] = {
             "Polls alone": partial(asyncio.sleep, USERS_EACH * members / _POLLS_PER_SECOND),
             "The list, RPC": partial(_apart, __name__, process.rpc, members),
@@ -144,8 +142,7 @@ async def _measure(members: int, store: str) -> dict[str, _Figures]:
             "The policy": partial(_apart, "router", "policy", "apply", policy, "--yes", **variables),
         }
         for name, each in work.items():
-            figures[name] = await _while_polling(router, polls, each)
-        return figures
+            yield name, await _while_polling(router, polls, each)
 
 
 async def _list_all(address: str, members: int) -> None:
@@ -167,7 +164,7 @@ async def run(sizes: tuple[int, ...], store: str) -> None:
     print("| Sub-clusters | Work | Time | CPU | Polls, p99 | Longest poll | Most memory so far |")
     print("|---|---|---|---|---|---|---|")
     for members in sizes:
-        for name, each in (await _measure(members, store)).items():
+        async for name, each in _measure(members, store):
             polls = (f"{ms:.0f} ms" if ms else "" for ms in (each.p99_ms, each.longest_ms))
             cells = (members, name, f"{each.seconds:.1f} s", f"{each.cpu_seconds:.1f} s", *polls)
             print(f"| {' | '.join(map(str, cells))} | {each.peak_mb:.0f} MB |", flush=True)
