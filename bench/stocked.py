@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from functools import partial
 from itertools import islice
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from bench.canned import CannedCluster, canned_pages, first_field, spark_report
 from router.core.calls import Answer, Call, Caller
@@ -18,6 +20,7 @@ APPLICATIONS_EACH = _ENDED + _RUNNING
 USERS_EACH = 100
 _STARTED_MS = 1_700_000_000_001
 _SPACING_MS = 10_000
+_BETWEEN_TURNS_SECONDS = 0.002
 
 
 def stocked_id(member: int, number: int) -> pb.ApplicationIdProto:
@@ -58,14 +61,27 @@ class _StockedCluster(CannedCluster):
         return super().answer(method, caller, request)
 
 
+# All share one process, so they answer lists in turn. Otherwise polls would wait here, and not in the router.
+_turn = asyncio.Lock()
+
+
+@web.middleware
+async def _page_in_turn(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async with _turn:
+        await asyncio.sleep(_BETWEEN_TURNS_SECONDS)
+        return await handler(request)
+
+
 class StockedRM(SimulatedRM):
-    """All share one process, so they answer lists in turn. Otherwise polls would wait here, and not in the router."""
-
-    _turn = asyncio.Lock()
-
     def __init__(self, member: int, members: int) -> None:
         cluster = _StockedCluster(member, members)
-        super().__init__(cluster, partial(canned_pages, cluster=cluster))
+
+        def pages(rm: SimulatedRM) -> web.Application:
+            application = canned_pages(rm, cluster)
+            application.middlewares.insert(0, _page_in_turn)
+            return application
+
+        super().__init__(cluster, pages)
 
     def handle(self, call: Call) -> None:
         if call.method.name == "getApplications":
@@ -74,6 +90,6 @@ class StockedRM(SimulatedRM):
             super().handle(call)
 
     async def _list_in_turn(self, call: Call) -> None:
-        async with self._turn:
+        async with _turn:
             super().handle(call)
-            await asyncio.sleep(0.002)
+            await asyncio.sleep(_BETWEEN_TURNS_SECONDS)

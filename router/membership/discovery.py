@@ -35,6 +35,8 @@ class Discovery:
         self._hosts_time = float("-inf")
         self._nodes_with_hosts = 0
         self._is_all_due = True
+        # Hundreds of members that were first read together must not stay in step.
+        self._sizes_seconds = _SIZES_SECONDS * federation.random.uniform(0.8, 1)
 
     async def recall(self) -> None:
         with suppress(StoreUnavailable):
@@ -56,7 +58,7 @@ class Discovery:
             return
         try:
             await self._learn_hosts()
-            if self._is_all_due or self._federation.now() - member.facts_time >= _SIZES_SECONDS:
+            if self._is_all_due or self._federation.now() - member.facts_time >= self._sizes_seconds:
                 await self._learn_facts()
         except (Unavailable, HadoopError) as error:
             log.debug("cannot learn about a sub-cluster", sub_cluster=member.id, reason=str(error))

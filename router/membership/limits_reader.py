@@ -33,16 +33,18 @@ class LimitsReader:
         self._problem = ""
 
     async def run(self) -> None:
-        member = self._member
+        # Hundreds of members that were first read together must not stay in step.
+        member, usual_pause = self._member, _USUAL_PAUSE_SECONDS * self._federation.random.random()
         while True:
             await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, len(member.facts.queues) / _QUEUES_PER_SECOND))
             # Only this page has the load of a node partition.
             has_load = member.facts.label_names and not self._problem
             if not (has_load and self._federation.load_demand.is_busy):
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(IDLE_SECONDS if has_load else _USUAL_PAUSE_SECONDS):
+                    async with asyncio.timeout(IDLE_SECONDS if has_load else usual_pause):
                         await member.limits_wanted.wait()
             await self.read()
+            usual_pause = _USUAL_PAUSE_SECONDS
 
     async def read(self) -> None:
         member, federation = self._member, self._federation

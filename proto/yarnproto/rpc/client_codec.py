@@ -104,8 +104,9 @@ class ReplyReader(FrameReader):
         self._receiver_for = receiver_for
 
     def drop_partial(self) -> None:
-        """The connection has ended. Its objects refer to each other, and must not keep a part of a long answer."""
+        """The connection has ended. Its objects refer to each other, and would otherwise wait for a collection."""
         self._receive: Callable[[memoryview], None] = lambda piece: None
+        self._receiver_for = lambda call_id, size: lambda piece: None
 
     def _too_large(self, size: int, rest: bytes) -> list[bytes]:
         self._size, self._start = size, b""

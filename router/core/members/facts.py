@@ -43,7 +43,7 @@ class Facts(Struct, frozen=True, dict=True):
     def _new_application(self) -> pb.GetNewApplicationResponseProto:
         return pb.GetNewApplicationResponseProto.FromString(self.new_application)
 
-    @property
+    @cached_property
     def cluster_timestamp(self) -> int:
         return self._new_application.application_id.cluster_timestamp
 
