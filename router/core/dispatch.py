@@ -146,7 +146,7 @@ class Dispatcher:
         if self._in_flight >= self._limits.calls and not method.for_administrators:
             raise over_limit("too many calls are in flight", "calls")
         if weight > 1:
-            request_sizes.refuse_long(method, size, self._limits)
+            request_sizes.refuse_excess(method, call.request, self._limits)
         if weight > 1 and not self._budget.pin(_request_bytes(weight)):
             raise over_limit("too many large requests are in flight", "buffered_bytes")
         self._in_flight_by_user[user] = own + weight
@@ -158,8 +158,6 @@ class Dispatcher:
             )
         except DecodeError as error:
             raise HadoopError(errors.INVALID_PROTOBUF, str(error)) from None
-        if weight > 1:
-            request_sizes.refuse_crowded(call.message)
 
     def _admit_submit(self, call: Call) -> None:
         """Also for whatever else leaves a record, such as a token."""
