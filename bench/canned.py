@@ -36,7 +36,7 @@ _QUEUES = {"default": 0.2, "batch": 0.2} | {f"team-{number}": 0.075 for number i
 _SOME_ID = "application_1700000040000_0000"
 
 
-def spark_report(state: "pb.YarnApplicationStateProto.ValueType") -> pb.ApplicationReportProto:
+def spark_report(state: pb.YarnApplicationStateProto.ValueType) -> pb.ApplicationReportProto:
     """As large as a real RM's report of a Spark job."""
     context = launch(["sleep", "3600"], name="nightly-aggregation", application_type="SPARK", tags=["team-a"])
     context.application_id.CopyFrom(ids.parse_application(_SOME_ID))
@@ -53,7 +53,7 @@ def spark_report(state: "pb.YarnApplicationStateProto.ValueType") -> pb.Applicat
 
 
 @cache
-def _report_without_id(state: "pb.YarnApplicationStateProto.ValueType") -> bytes:
+def _report_without_id(state: pb.YarnApplicationStateProto.ValueType) -> bytes:
     report = spark_report(state)
     report.ClearField("applicationId")
     return report.SerializeToString()

@@ -64,7 +64,7 @@ def _report_request(application_id: str) -> bytes:
 
 
 @cache
-def _shuffled(applications: tuple[str, ...]) -> "cycle[bytes]":
+def _shuffled(applications: tuple[str, ...]) -> cycle[bytes]:
     return cycle(map(_report_request, Random(0).sample(applications, len(applications))))
 
 

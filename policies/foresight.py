@@ -49,7 +49,7 @@ def foresee(job: Job, members: Sequence[MemberView]) -> list[Outlook]:
     for_lacking = Prospect.REFUSES if all(lacking) else Prospect.NEVER
     past = job.past
     minds_workers = bool(job.worker_size or past.too_small_mb or past.worker_mb)
-    full_size = max(map(_largest_memory, members, queues), default=0) if minds_workers else 0
+    full_size = max(map(_largest_memory, members, queues, strict=True), default=0) if minds_workers else 0
     outlooks = []
     for member, queue, lacks in zip(members, queues, lacking, strict=True):
         partition = job.node_label or (queue.default_label if queue else "")

@@ -11,7 +11,7 @@ import shlex
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 from urllib.parse import quote
 
 import grpc
@@ -21,8 +21,6 @@ from yarnproto import grpc_mapping, ids, pb, states
 from yarnproto.addresses import Address
 from yarnproto.errors import HadoopError
 from yarnproto.services import REPEATABLE
-
-Response = TypeVar("Response", bound=Message)
 
 DEFAULT_ADDRESS = "127.0.0.1:8051"
 _POLL_SECONDS = 0.2
@@ -173,7 +171,7 @@ class YarnClient:
         while not self.call("forceKillApplication", request, pb.KillApplicationResponseProto).is_kill_completed:
             time.sleep(_POLL_SECONDS)
 
-    def call(self, method: str, request: Message, response_type: type[Response]) -> Response:
+    def call[Response: Message](self, method: str, request: Message, response_type: type[Response]) -> Response:
         """Any method of the client protocol or the admin service, by name."""
         is_admin = request.DESCRIPTOR.file.package == "yarnrouter"
         service = grpc_mapping.ADMIN_SERVICE if is_admin else grpc_mapping.SERVICE

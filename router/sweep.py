@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 
@@ -24,7 +24,6 @@ from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
 
 # With this many members at a time, a claim waits behind at most one commit of the sweep's writes.
 _MEMBERS_AT_ONCE = 2
@@ -181,7 +180,7 @@ def _logging_failure() -> Iterator[None]:
         log.exception("the sweep failed")
 
 
-def _start(running: dict[Member, asyncio.Task[T]], member: Member, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def _start[T](running: dict[Member, asyncio.Task[T]], member: Member, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     def forget(task: asyncio.Task[T]) -> None:
         del running[member]
         if not task.cancelled():

@@ -5,12 +5,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import Generic, TypeVar
 
 from statestore.backend import StoreUnavailable
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MAX_BATCH = 500
 
@@ -26,7 +22,7 @@ async def next_turn() -> None:
         await asyncio.sleep(0)
 
 
-async def in_turns(items: Iterable[Item], size: int = 500) -> AsyncIterator[list[Item]]:
+async def in_turns[Item](items: Iterable[Item], size: int = 500) -> AsyncIterator[list[Item]]:
     """A few hundred at a time. Other calls get a turn of the event loop in between."""
     remaining = iter(items)
     while some := list(islice(remaining, size)):
@@ -35,7 +31,7 @@ async def in_turns(items: Iterable[Item], size: int = 500) -> AsyncIterator[list
         yield some
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """A lone item waits for no timer. Two items with the same key never share a batch."""
 
     def __init__(

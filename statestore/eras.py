@@ -51,7 +51,7 @@ class Eras:
         """Takes the pulse that was just read. False if it must be read again."""
         try:
             return await self._follow(document)
-        except (StoreError, StoreUnavailable):  # What was read from a full or read-only store is still of use.
+        except StoreError, StoreUnavailable:  # What was read from a full or read-only store is still of use.
             self._has_failed_to_write = True
             return True
 

@@ -3,15 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
 from statestore.backend import StoreError, StoreUnavailable, WritesRefused
 from statestore.patience import TIMEOUT_SECONDS, Patience
-
-T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -40,7 +38,7 @@ class Breaker:
     def is_up(self) -> bool:
         return self.outage is None and self.refusal is None
 
-    async def call(self, operation: Callable[..., Coroutine[Any, Any, T]], *arguments: object) -> T:
+    async def call[T](self, operation: Callable[..., Coroutine[Any, Any, T]], *arguments: object) -> T:
         if self.outage is not None:
             raise StoreUnavailable(self.outage)
         started = time.perf_counter()
@@ -55,7 +53,7 @@ class Breaker:
         finally:
             self.on_timed(operation.__name__.lstrip("_"), time.perf_counter() - started)
 
-    async def within_timeout(self, operation: Coroutine[Any, Any, T]) -> T:
+    async def within_timeout[T](self, operation: Coroutine[Any, Any, T]) -> T:
         patience = Patience(operation)
         self._operations.add(patience.task)
         patience.task.add_done_callback(self._operations.discard)

@@ -8,11 +8,9 @@ import asyncio
 from collections.abc import Coroutine
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from statestore.backend import StoreUnavailable
-
-T = TypeVar("T")
 
 TIMEOUT_SECONDS = 5
 
@@ -34,7 +32,7 @@ def renew_patience(seconds: float = TIMEOUT_SECONDS) -> None:
         count.allowed, count.waited = seconds, 0
 
 
-class Patience(Generic[T]):
+class Patience[T]:
     """Runs an operation in a task of its own.
 
     A caller who leaves must not break off a transaction, and one whose time is up must not wait while a driver says
@@ -65,7 +63,7 @@ class Patience(Generic[T]):
             self.task.cancel()
             self._is_over.set()
 
-    def _end(self, task: "asyncio.Task[T]") -> None:
+    def _end(self, task: asyncio.Task[T]) -> None:
         self._timer.cancel()
         self._is_over.set()
         if not task.cancelled():

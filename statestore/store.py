@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,8 +16,6 @@ from statestore.backend import ONLY as ONLY
 from statestore.batching import Batcher, in_turns
 from statestore.outages import Breaker
 from statestore.records import Drill, Home, IssuedIds, PolicyVersion, Pulse, SubClusterInfo
-
-Record = TypeVar("Record")
 
 _MAX_ID_LENGTH = 64
 _PAGE = 1000
@@ -36,7 +34,7 @@ class Swap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kind(Generic[Record]):
+class Kind[Record]:
     """A family of documents and the type of their contents."""
 
     name: str
@@ -184,15 +182,15 @@ class StateStore:
             async for some in in_turns(bodies, _DECODED_AT_ONCE):
                 yield list(map(_decode_home, some))
 
-    async def get(self, kind: Kind[Record], key: str) -> Record | None:
+    async def get[Record](self, kind: Kind[Record], key: str) -> Record | None:
         async with self._document_turns:
             document = await self._call(self.backend.get, kind.name, key)
         return None if document is None else kind.decode(document)
 
-    async def all(self, kind: Kind[Record]) -> dict[str, Record]:
+    async def all[Record](self, kind: Kind[Record]) -> dict[str, Record]:
         return kind.select(await self.read([kind.name]))
 
-    async def each(self, kind: Kind[Record]) -> AsyncIterator[tuple[str, Record]]:
+    async def each[Record](self, kind: Kind[Record]) -> AsyncIterator[tuple[str, Record]]:
         """For a kind that grows with the number of users or jobs. It is no snapshot, and a key may come twice."""
         cursor: str | None = ""
         while cursor is not None:
@@ -202,7 +200,7 @@ class StateStore:
                 for document in some:
                     yield document.key, kind.decode(document)
 
-    async def update(self, kind: Kind[Record], key: str, change: Callable[[Record | None], Record]) -> Record:
+    async def update[Record](self, kind: Kind[Record], key: str, change: Callable[[Record | None], Record]) -> Record:
         """Applies `change` atomically. It runs again whenever another writer came first."""
         async with self._document_turns:
             while True:
@@ -217,7 +215,7 @@ class StateStore:
                 if await self.put(Document(kind.name, key, new_version, msgspec.json.encode(new)), version):
                     return new
 
-    async def remove(self, kind: Kind[Record], key: str) -> bool:
+    async def remove[Record](self, kind: Kind[Record], key: str) -> bool:
         """Says whether there was such a record."""
         async with self._document_turns:
             while (document := await self._call(self.backend.get, kind.name, key)) is not None:

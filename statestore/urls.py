@@ -30,7 +30,7 @@ def backend_for(url: str) -> Backend:
             "mariadb": MYSQL,
         }
         return SqlBackend(url, dialects[family])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise StoreError(f"a store URL looks like {_FORMS}") from None
 
 

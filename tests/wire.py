@@ -82,7 +82,7 @@ async def exchange(address, stream):
             header, _ = await read_frame(reader, start)
         status = _Reply.RpcStatusProto.Name(header.status)
         return status, _Reply.RpcErrorCodeProto.Name(header.errorDetail), header.exceptionClassName
-    except (asyncio.IncompleteReadError, ConnectionResetError):
+    except asyncio.IncompleteReadError, ConnectionResetError:
         return "closed"
     finally:
         writer.close()

@@ -1,5 +1,5 @@
 # From the root of a checkout: docker build -f deploy/container/Dockerfile -t yarn-router .
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim-trixie
 
 FROM ${BASE} AS build
 # gssapi has no Linux wheels, so pip compiles it.

@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 import tenacity
@@ -20,8 +19,6 @@ _POLL_INTERVAL = 0.1
 _LOG_TAIL_LINES = 30
 _LOG_TAIL_WIDTH = 400
 _PROCESS_FILE = "process.json"
-
-T = TypeVar("T")
 
 
 class Daemon:
@@ -82,7 +79,7 @@ class Daemon:
         return self._child
 
 
-def wait_for(
+def wait_for[T](
     what: str, probe: Callable[[], T | None], daemons: Sequence[Daemon] = (), timeout: float = START_TIMEOUT
 ) -> T:
     """Poll until `probe` gives a true value. Fails at once, with its log, if one of `daemons` exits."""

@@ -83,7 +83,7 @@ class Kdc(Daemon):
         self._spawn(["krb5kdc", "-n"], self.environment)
         wait_for("the KDC", lambda: is_listening(self.address), [self])
 
-    def trust(self, other: "Kdc") -> None:
+    def trust(self, other: Kdc) -> None:
         """Lets the other realm's principals use this realm's services. Both KDCs must have started.
 
         Java reads `config_file` only once, so call this before starting Hadoop.

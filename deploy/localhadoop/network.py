@@ -69,5 +69,5 @@ def http_get(address: str, path: str) -> bytes | None:
             connection.request("GET", path, headers={"Accept": "application/json"})
             reply = connection.getresponse()
             return reply.read() if reply.status == http.client.OK else None
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         return None

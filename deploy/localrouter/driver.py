@@ -28,7 +28,7 @@ class Driver:
     def __exit__(self, *_: object) -> None:
         self.endpoint.disconnect()
 
-    def acting_as(self, user: str | Caller) -> "Driver":
+    def acting_as(self, user: str | Caller) -> Driver:
         return Driver(self.endpoint, user, self._timeout_seconds)
 
     async def send(self, method: str, request: bytes) -> bytes:

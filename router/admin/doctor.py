@@ -58,7 +58,7 @@ def _error(subject: str, text: str, fix: str) -> Finding:
     return Finding(level="error", subject=subject, text=text, fix=fix)
 
 
-async def diagnose(web: HttpClient, kerberos: "Kerberos | None", setup: Setup, core: Core, call: Call) -> api.Diagnosis:
+async def diagnose(web: HttpClient, kerberos: Kerberos | None, setup: Setup, core: Core, call: Call) -> api.Diagnosis:
     federation = core.federation
 
     async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:

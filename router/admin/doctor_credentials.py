@@ -31,7 +31,7 @@ def handshake_fix(failure: str) -> str | None:
     return "Compare the settings rm_principal and protection with the RM's." if "handshake" in failure else None
 
 
-async def login(kerberos: "Kerberos") -> AsyncIterator[Finding]:
+async def login(kerberos: Kerberos) -> AsyncIterator[Finding]:
     try:
         await kerberos.check_login()
         yield Finding(level="ok", subject="kerberos", text=f"The router is logged in as {kerberos.principal}.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -20,7 +20,7 @@ from router.membership import registry
 from statestore import store
 from statestore.backend import Document
 from statestore.records import Drill, Home, IssuedIds, PolicyVersion, SubClusterInfo
-from statestore.store import ONLY, Kind, Record
+from statestore.store import ONLY, Kind
 from yarnproto import ids, pb
 from yarnproto.addresses import Address
 from yarnproto.pb import admin_pb2 as api
@@ -28,7 +28,7 @@ from yarnproto.spelling import suggestion
 
 
 @dataclass(frozen=True)
-class KindCheck(Generic[Record]):
+class KindCheck[Record]:
     kind: Kind[Record]
     # From a record and the key that it came with: the key under which routers look for it. May raise ValueError.
     key: Callable[[Record, str], object]

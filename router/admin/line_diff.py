@@ -68,9 +68,9 @@ def _anchors(before: list[str], after: list[str]) -> list[tuple[int, int]]:
 
 
 def _common(before: list[str], after: list[str]) -> Iterator[tuple[int, int, int]]:
-    head = sum(1 for _ in takewhile(bool, map(eq, before, after)))
+    head = sum(1 for _ in takewhile(bool, map(eq, before, after, strict=False)))
     before, after = before[head:], after[head:]
-    tail = sum(1 for _ in takewhile(bool, map(eq, reversed(before), reversed(after))))
+    tail = sum(1 for _ in takewhile(bool, map(eq, reversed(before), reversed(after), strict=False)))
     before, after = before[: len(before) - tail], after[: len(after) - tail]
     yield 0, 0, head
     if before and after and max(len(before), len(after)) <= _FEW_LINES:

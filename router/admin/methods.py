@@ -47,7 +47,7 @@ def _change(request_type: type[Request], handler: _Handler[Request]) -> Method:
 
 
 def admin_methods(
-    web: HttpClient, kerberos: "Kerberos | None", sweeper: Sweeper, setup: doctor.Setup
+    web: HttpClient, kerberos: Kerberos | None, sweeper: Sweeper, setup: doctor.Setup
 ) -> dict[str, Method]:
     rows = {
         "getPolicy": _read(api.PolicyQuery, policy_versions.get_policy),

@@ -1,1 +1,1 @@
-"""The `yarn-router` command. Commands import what they need when they run, so that it starts quickly."""
+"""The `yarn-router` command. Whatever is slow to load is imported lazily, so that it starts quickly."""

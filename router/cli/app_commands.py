@@ -10,6 +10,7 @@ from router.cli.policy_commands import show_placement
 from router.user_files import UserError
 from yarnproto import ids, pb, states
 from yarnproto.pb import admin_pb2 as api
+lazy from router.client import launch
 
 app = App("app", help="Submit, follow and kill applications.")
 
@@ -43,8 +44,6 @@ def submit(
         node_label: Run only on nodes with this label.
         wait: Wait for the end, and fail unless the application succeeds.
     """
-    from router.client import launch
-
     if not command:
         raise UserError("give the application master's command line after --")
     with connection.client() as client:

@@ -122,7 +122,7 @@ class _Dialler:
                 link.send_step(Step(state=Step.NEGOTIATE))
                 _, answer = read_reply(await link.read_frame())
             offers = {each.method: each for each in Step.FromString(answer).auths} if isinstance(answer, bytes) else {}
-        except (EOFError, FatalReply, FramingError, DecodeError, SaslError):
+        except EOFError, FatalReply, FramingError, DecodeError, SaslError:
             raise _Fault(_NO_ROUTER) from None
         if (list(offers) == [sasl.TOKEN]) != (port.key == "scheduler.address"):
             raise _Fault("is another of a router's ports")
@@ -186,5 +186,5 @@ def _sub_clusters_in(metrics: str) -> str:
         families = {family.name: family for family in text_string_to_metric_families(metrics)}
         samples = families["yarn_router_sub_cluster_active"].samples
         return ", ".join(sorted(sample.labels["sub_cluster"] for sample in samples)) or "none"
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         raise _Fault(_NO_ROUTER) from None

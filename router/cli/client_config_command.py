@@ -4,15 +4,21 @@ import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from router.cli import output as printing
 from router.user_files import UserError
-
-if TYPE_CHECKING:
-    from router.hadoop_conf.site import Site
+lazy from router.hadoop_conf.checks import TEZ_ELSEWHERE, check_files, mentions_of_old_rms
+lazy from router.hadoop_conf.configuration import uses_https, uses_kerberos
+lazy from router.hadoop_conf.copying import copy_directory
+lazy from router.hadoop_conf.rewrite import Rewriter, tez_properties
+lazy from router.hadoop_conf.rm_settings import PRINCIPAL
+lazy from router.hadoop_conf.site import TEZ_SITE, YARN_SITE, Site
+lazy from router.hadoop_conf.xml_file import to_xml
+lazy from yarnproto.addresses import Address
+lazy from yarnproto.master_variables import Ports, client_properties
 
 Port = Annotated[int, Parameter(validator=validators.Number(gt=0, lt=2**16))]
 
@@ -41,11 +47,6 @@ def client_config(
         from_conf: The directory to copy, such as /etc/hadoop/conf. It is never changed.
         output: Where to write the copy. It must be a new or an empty directory.
     """
-    from router.hadoop_conf.rm_settings import PRINCIPAL
-    from router.hadoop_conf.xml_file import to_xml
-    from yarnproto.addresses import Address
-    from yarnproto.master_variables import Ports, client_properties
-
     if (from_conf is None) != (output is None):
         raise UserError("--from-conf and --output go together")
     if not principal.isprintable():
@@ -63,13 +64,6 @@ def client_config(
 
 
 def _write_directory(source: Path, output: Path, properties: dict[str, str], https: bool) -> None:
-    from router.hadoop_conf.checks import TEZ_ELSEWHERE, check_files, mentions_of_old_rms
-    from router.hadoop_conf.configuration import uses_kerberos
-    from router.hadoop_conf.copying import copy_directory
-    from router.hadoop_conf.rewrite import Rewriter, tez_properties
-    from router.hadoop_conf.rm_settings import PRINCIPAL
-    from router.hadoop_conf.site import TEZ_SITE, YARN_SITE, Site
-
     site = Site.read(source)
     if uses_kerberos(site.configuration()) and PRINCIPAL not in properties:
         raise ValueError(
@@ -100,10 +94,7 @@ def _write_directory(source: Path, output: Path, properties: dict[str, str], htt
         printing.warn(warning)
 
 
-def _doubts(site: "Site", https: bool) -> Iterator[str]:
-    from router.hadoop_conf.configuration import uses_https
-    from router.hadoop_conf.site import YARN_SITE
-
+def _doubts(site: Site, https: bool) -> Iterator[str]:
     if YARN_SITE not in site.resources:
         return
     if uses_https(site.configuration()) != https:

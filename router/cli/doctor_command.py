@@ -2,15 +2,13 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Json, Seconds
 from router.user_files import UserError
 from yarnproto.pb import admin_pb2 as api
-
-if TYPE_CHECKING:
-    from router.client import YarnClient
+lazy from router.cli.client_check import check_client
+lazy from router.client import YarnClient
 
 
 def doctor(
@@ -33,8 +31,6 @@ def doctor(
         timeout: How many seconds the canary may take.
     """
     if client_conf is not None:
-        from router.cli.client_check import check_client
-
         if canary:
             raise UserError("--client-conf and --canary are separate checks: give one at a time")
         findings = [_as_message(each._asdict()) for each in check_client(client_conf, connection.ca)]
@@ -57,7 +53,7 @@ def _as_message(fields: dict[str, str]) -> api.Diagnosis.Finding:
     return api.Diagnosis.Finding(**{name: output.plain(text) for name, text in fields.items()})
 
 
-def _canary(client: "YarnClient", request: api.CanaryRequest, timeout: float) -> api.Diagnosis.Finding:
+def _canary(client: YarnClient, request: api.CanaryRequest, timeout: float) -> api.Diagnosis.Finding:
     query, give_up = client.call("startCanary", request, api.HomeQuery), time.monotonic() + timeout
     while (
         not (finding := client.call("checkCanary", query, api.Diagnosis.Finding)).level and time.monotonic() < give_up

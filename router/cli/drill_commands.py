@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cyclopts import App
 
@@ -14,9 +14,7 @@ from router.cli.options import DEFAULT_ADMIN, AdminOptions, Force, Json, Positiv
 from router.cli.subcluster_commands import show_impact
 from router.user_files import UserError
 from yarnproto.pb import admin_pb2 as api
-
-if TYPE_CHECKING:
-    from router.client import YarnClient
+lazy from router.client import YarnClient
 
 app = App("drill", help="Rehearse the loss of a sub-cluster or an RM.")
 
@@ -82,7 +80,7 @@ def run(
     return 0 if drill.passed else 1
 
 
-def _follow(client: "YarnClient", number: int, command: str, failback_command: str) -> api.Drill:
+def _follow(client: YarnClient, number: int, command: str, failback_command: str) -> api.Drill:
     """Prints the timeline as it grows. Ctrl-C aborts the drill, and a second one stops following it."""
 
     shown: set[tuple[int, str]] = set()

@@ -1,15 +1,17 @@
 """yarn-router import-hadoop"""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from router.cli import output
 from router.cli.options import Json
 from router.cli.store_commands import DEFAULT_STORE, Progress, StoreChoice
 from router.user_files import UserError
-
-if TYPE_CHECKING:
-    from router.hadoop_store.import_report import ImportReport
+lazy from router.hadoop_store.import_report import ImportReport
+lazy from router.hadoop_store.source import SourceError
+lazy from router.hadoop_store.source_urls import source_for
+lazy from router.runtime import logs
+lazy from router.runtime.import_wiring import run_import
+lazy from statestore.urls import without_password
 
 _NAMES_SHOWN = 10
 
@@ -24,13 +26,6 @@ def import_hadoop(
             zookeeper://HOST:PORT[,HOST:PORT][/PATH].
         dry_run: Only show what would be imported.
     """
-    from router.hadoop_store.import_report import ImportReport
-    from router.hadoop_store.source import SourceError
-    from router.hadoop_store.source_urls import source_for
-    from router.runtime import logs
-    from router.runtime.import_wiring import run_import
-    from statestore.urls import without_password
-
     logs.configure("error", "text")  # Standard output is for the report.
     settings, report = choice.settings(), ImportReport(dry_run)
     try:
@@ -44,7 +39,7 @@ def import_hadoop(
         _show(report)
 
 
-def _show(report: "ImportReport") -> None:
+def _show(report: ImportReport) -> None:
     if report.policy_diff:
         output.text(f"{report.policy_diff.rstrip()}\n\n")
     output.table(

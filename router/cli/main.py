@@ -20,6 +20,7 @@ from router.cli import (
 )
 from router.runtime import redaction
 from router.user_files import UserError
+lazy from statestore.urls import without_password
 
 app = App(
     "yarn-router",
@@ -41,8 +42,6 @@ app.command(import_command.import_hadoop)
 
 def _without_secrets(message: str) -> str:
     """A store's URL or a token may have been given where something else was expected."""
-    from statestore.urls import without_password
-
     for argument in sys.argv[1:]:
         message = message.replace(argument, without_password(argument)) if "://" in argument else message
     return redaction.masked(message)

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 from google.protobuf.message import Message
 
 from router.user_files import UserError, default_state_dir, read_text
+lazy from router.client import RouterUnreachable, Tls, YarnClient
+lazy from router.security import admin_token
+lazy from yarnproto import errors
 
-if TYPE_CHECKING:
-    from router.client import YarnClient
-
-Response = TypeVar("Response", bound=Message)
 Positive = Annotated[int, Parameter(validator=validators.Number(gt=0, lt=2**31))]
 Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask for confirmation.")]
 Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0))]
@@ -46,16 +45,13 @@ class RouterOptions:
     def _admin_token(self) -> str | None:
         return None
 
-    def call(self, method: str, request: Message, response_type: type[Response]) -> Response:
+    def call[Response: Message](self, method: str, request: Message, response_type: type[Response]) -> Response:
         """For a command that makes one call."""
         with self.client() as client:
             return client.call(method, request, response_type)
 
     @contextmanager
-    def client(self) -> Iterator["YarnClient"]:
-        from router.client import RouterUnreachable, Tls, YarnClient
-        from yarnproto import errors
-
+    def client(self) -> Iterator[YarnClient]:
         if self.key and not self.certificate:
             raise UserError("--key goes with --certificate")
         files = Tls(self.ca, self.certificate, self.key or self.certificate)
@@ -80,8 +76,6 @@ class AdminOptions(RouterOptions):
     """The file with the admin token. The default is the one in your state directory."""
 
     def _admin_token(self) -> str | None:
-        from router.security import admin_token
-
         default = (
             Path(os.environ.get("YARN_ROUTER_STATE_DIR") or default_state_dir()).expanduser() / admin_token.FILE_NAME
         )

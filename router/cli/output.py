@@ -16,7 +16,7 @@ def plain(value: object) -> str:
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [list(headings), *([plain(cell) for cell in row] for row in rows)]
     widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    print("\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines))
 
 
 def fields(values: dict[str, object]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -10,9 +10,7 @@ from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Json, Positive, Yes, confirm, pairs
 from router.user_files import read_text
 from yarnproto.pb import admin_pb2 as api
-
-if TYPE_CHECKING:
-    from router.client import YarnClient
+lazy from router.client import YarnClient, launch
 
 app = App("policy", help="Show, change and try out the rules that place applications.")
 
@@ -82,7 +80,7 @@ def rollback(version: Positive | None = None, /, *, yes: Yes = False, connection
         _apply(client, change, dry_run=False, yes=yes)
 
 
-def _apply(client: "YarnClient", change: api.PolicyChange, dry_run: bool, yes: bool) -> None:
+def _apply(client: YarnClient, change: api.PolicyChange, dry_run: bool, yes: bool) -> None:
 
     change.dry_run = True
     preview = client.call("applyPolicy", change, api.PolicyChanged)
@@ -117,8 +115,6 @@ def explain(
         resource: NAME=AMOUNT of a custom resource, such as yarn.io/gpu=1.
         file: Use this policy file in place of the policy in force.
     """
-    from router.client import launch
-
     with connection.client() as client:
         job = launch(
             [name],

@@ -6,6 +6,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+lazy from router import settings
+lazy from router.runtime import process
+lazy from router.sandbox import demo as sandbox_demo
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
@@ -43,15 +47,10 @@ def serve(
         workers: How many processes serve the ports (1).
         auth: How callers are authenticated: simple or kerberos. Without this, the router listens on loopback only.
     """
-    from router import settings
-    from router.runtime import process
-
     flags = {"store": store, "sub_cluster": sub_cluster, "workers": workers, "auth": auth, **asdict(listeners)}
     process.serve(settings.load(config, **flags))
 
 
 def demo(*, listeners: Listeners = _DEFAULT_LISTENERS) -> None:
     """Run a router in front of three simulated sub-clusters, with sample traffic. Nothing is kept."""
-    from router.sandbox import demo
-
-    demo.run(asdict(listeners))
+    sandbox_demo.run(asdict(listeners))

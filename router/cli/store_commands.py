@@ -7,16 +7,22 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import Annotated, BinaryIO
+lazy import asyncio
 
 from cyclopts import App, Parameter
 
 from router.cli.serve_commands import ConfigFile
 from router.user_files import UserError
-
-if TYPE_CHECKING:
-    from router.settings import Settings
-    from statestore.store import StateStore
+lazy from router import settings
+lazy from router.admin.export_checks import check_record
+lazy from router.runtime.open_store import store_for, user_errors
+lazy from router.security import admin_token
+lazy from router.settings import Settings
+lazy from statestore.backend import FORMAT_VERSION
+lazy from statestore.eras import accept_as_it_is
+lazy from statestore.store import StateStore
+lazy from statestore.transfer import export_lines, import_lines
 
 app = App("store", help="Upgrade a state store, accept a restored one, or move its contents to another.")
 
@@ -30,16 +36,10 @@ class StoreChoice:
     """The store's URL. The default is the one that `serve` would use."""
     config: ConfigFile = None
 
-    def settings(self) -> "Settings":
-        from router import settings
-
+    def settings(self) -> Settings:
         return settings.load(self.config, store=self.store)
 
-    def run(self, work: Callable[["StateStore"], Awaitable[None]], upgrade: bool = False) -> None:
-        import asyncio
-
-        from router.runtime.open_store import store_for, user_errors
-
+    def run(self, work: Callable[[StateStore], Awaitable[None]], upgrade: bool = False) -> None:
         url = self.settings().store_url
 
         async def main() -> None:
@@ -73,9 +73,8 @@ class Progress:
 @app.command
 def upgrade(*, choice: StoreChoice = DEFAULT_STORE) -> None:
     """Bring a store to this release's format."""
-    from statestore.backend import FORMAT_VERSION
 
-    async def report(_: "StateStore") -> None:
+    async def report(_: StateStore) -> None:
         print(f"The store has format {FORMAT_VERSION}.")
 
     choice.run(report, upgrade=True)
@@ -84,11 +83,9 @@ def upgrade(*, choice: StoreChoice = DEFAULT_STORE) -> None:
 @app.command
 def export(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE) -> None:
     """Write all records to a new file, or to standard output. They include secret keys."""
-    from statestore.transfer import export_lines
-
     progress = Progress("exported")
 
-    async def work(store: "StateStore") -> None:
+    async def work(store: StateStore) -> None:
         with _opened(file, "xb", sys.stdout.buffer) as output:
             async for lines in export_lines(store, progress):
                 output.write(lines)
@@ -100,9 +97,6 @@ def export(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE) -> None
 @app.command(name="import")
 def import_records(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE) -> None:
     """Read an export, from a file or standard input, into an empty store. It is checked whole first."""
-    from router.admin.export_checks import check_record
-    from statestore.transfer import import_lines
-
     progress = Progress("imported")
     with _opened(file, "rb", sys.stdin.buffer) as lines:
         choice.run(lambda store: import_lines(store, lines, check_record, progress))
@@ -112,8 +106,6 @@ def import_records(file: _File = "-", /, *, choice: StoreChoice = DEFAULT_STORE)
 @app.command
 def accept(*, choice: StoreChoice = DEFAULT_STORE) -> None:
     """Let a restored store's older state stand. Run it before the routers start, or they repair the store."""
-    from statestore.eras import accept_as_it_is
-
     choice.run(accept_as_it_is)
     print("Routers will take the store's sub-clusters, policy and tokens as they are now.")
 
@@ -121,8 +113,6 @@ def accept(*, choice: StoreChoice = DEFAULT_STORE) -> None:
 @app.command
 def replace_token(*, choice: StoreChoice = DEFAULT_STORE) -> None:
     """Make a new admin token, in the state directory. The old one stops working on all routers."""
-    from router.security import admin_token
-
     path = choice.settings().token_file
     choice.run(lambda store: admin_token.replace(store, path))
     print(f"The new admin token is in {path}.")

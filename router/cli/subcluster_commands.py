@@ -4,7 +4,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -12,9 +12,8 @@ from router.cli import output
 from router.cli.options import DEFAULT_ADMIN, AdminOptions, Force, Json, Reason, Seconds, pairs
 from router.user_files import UserError
 from yarnproto.pb import admin_pb2 as api
-
-if TYPE_CHECKING:
-    from router.client import YarnClient
+lazy from router.client import YarnClient
+lazy from router.membership.yarn_site import RmAddresses, read_conf_dir
 
 app = App("subcluster", help="Add, change, drain and remove sub-clusters.")
 
@@ -37,8 +36,6 @@ class Details:
     """NAME=VALUE, for rules to select by."""
 
     def described(self, member_id: str, client: tuple[str, ...]) -> api.SubCluster:
-        from router.membership.yarn_site import RmAddresses, read_conf_dir
-
         def listed(given: tuple[str, ...], from_file: tuple[str, ...]) -> list[str]:
             return [address for text in given or from_file for address in text.split(",")]
 
@@ -175,7 +172,7 @@ def show_impact(impact: api.Impact) -> None:
 
 
 def _change(
-    client: "YarnClient", method: str, change: api.MemberChange | api.IntentChange, dry_run: bool
+    client: YarnClient, method: str, change: api.MemberChange | api.IntentChange, dry_run: bool
 ) -> api.MemberChanged | None:
 
     change.dry_run = True

@@ -13,13 +13,10 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import TypeVar
 
 from cachetools import LRUCache
 
 from router.core.backlog import Backlog
-
-T = TypeVar("T")
 
 # Answers up to this size never wait. The limits on calls in flight bound them.
 SMALL_BYTES = 65536
@@ -44,7 +41,7 @@ class Outgrown(Exception):
 class Room:
     """The answers that one piece of work holds."""
 
-    def __init__(self, budget: "Budget", user: str, growth: float) -> None:
+    def __init__(self, budget: Budget, user: str, growth: float) -> None:
         self._budget = budget
         self._growth = growth
         self.user = user
@@ -123,7 +120,7 @@ class Budget:
     def used_bytes(self) -> int:
         return self._in_rooms + self._pinned + self.backlog.held_bytes
 
-    async def run(
+    async def run[T](
         self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]], asker: str = ""
     ) -> tuple[T, Room]:
         """Whoever gets the room must close it. `work` may be begun several times, and must not ask for another room.

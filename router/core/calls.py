@@ -7,12 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from enum import Enum
 from time import perf_counter
-from typing import Any, Generic, NamedTuple, Protocol, cast
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
-from typing_extensions import TypeVar
 
 from router.core.budget import Room
 from router.core.pieces import Pieces
@@ -127,7 +126,7 @@ class Method:
 
     route: Route
     # Takes the core's parts and the call.
-    handler: Callable[[Any, "Call[Any]"], Awaitable[bytes | Pieces]]
+    handler: Callable[[Any, Call[Any]], Awaitable[bytes | Pieces]]
     # Such a call needs a named caller, and is audited.
     changes_state: bool
     for_administrators: bool
@@ -146,9 +145,9 @@ class Method:
     # Reads the application's state from an answer that is no RPC report.
     state_in: Callable[[bytes], int] | None = None
     # Answers from the report of an ended application, when only its record is left.
-    recall: "Callable[[Call[Any], pb.ApplicationReportProto], bytes] | None" = None
+    recall: Callable[[Call[Any], pb.ApplicationReportProto], bytes] | None = None
 
-    def large(self, growth: float) -> "Method":
+    def large(self, growth: float) -> Method:
         """For an answer that grows with the number of applications, containers, nodes or queues."""
         return replace(self, growth=growth)
 
@@ -183,14 +182,14 @@ class Call(Generic[Request]):
     in_doubt = False  # It may have taken effect, and is not safe to repeat.
     reply_copies = 1  # how many of a large answer its front end holds
     weight = 0  # against the limits on calls in flight
-    task: "asyncio.Task[Any] | None" = None
+    task: asyncio.Task[Any] | None = None
 
     def __init__(
         self,
         method: Method,
         caller: Caller,
         request: bytes,
-        reply: Callable[["Call", Reply], None],
+        reply: Callable[[Call, Reply], None],
         deadline: float = float("inf"),
     ) -> None:
         self.method = method
@@ -216,7 +215,7 @@ class Call(Generic[Request]):
         self.caller, self.deadline, self.obstacle = self.caller._replace(room=room), deadline, Call.obstacle
         self.message = cast(Request, self.method.request_type.FromString(self.request))  # A handler may change it.
 
-    def run_in(self, task: "asyncio.Task[Any] | None") -> None:
+    def run_in(self, task: asyncio.Task[Any] | None) -> None:
         self.task = task
 
     def is_about(self, home_id: str) -> None:

@@ -211,7 +211,7 @@ class Dispatcher:
             call.run_in(task := asyncio.create_task(self._run(call, route)))
             task.add_done_callback(partial(self._ended, call))
 
-    def _ended(self, call: Call, task: "asyncio.Task[Reply]") -> None:
+    def _ended(self, call: Call, task: asyncio.Task[Reply]) -> None:
         self.waiting.discard(call)
         call.run_in(None)
         self._finish(call, ABANDONED if task.cancelled() else task.result())
@@ -247,7 +247,7 @@ class Dispatcher:
                 return await route()
         except HadoopError as error:
             return error
-        except (TimeoutError, Unavailable):
+        except TimeoutError, Unavailable:
             return _gave_up(call, call.in_doubt)
         except StoreUnavailable:
             call.waits_for(STORE_IS_DOWN)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hasha
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 from google.protobuf.message import Message
@@ -43,7 +43,6 @@ from yarnproto.errors import HadoopError
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
 
 # What people have decided. Each router keeps a copy, with which it repairs a store that has gone back in time.
 KEPT_KINDS = [kind.name for kind in (MEMBERS, POLICY, ADMIN_TOKEN, CANCELLED_TOKENS, DRILL)]
@@ -195,7 +194,7 @@ class Federation:
         return self.counted(_OWN_WORK, (member.id, method, encoded), _TAKEN_APART, ask, f"{_OWN_WORK} at {member.id}")
 
     @asynccontextmanager
-    async def counted(
+    async def counted[T](
         self, user: str, question: Hashable, growth: float, work: Callable[[Room], Awaitable[T]], asker: str = ""
     ) -> AsyncIterator[T]:
         """`Budget.run` for work that is not a call. Raises Unavailable.

@@ -82,7 +82,7 @@ class Pieces:
                 await next_turn()
         return whole.getvalue()
 
-    def watch_reader(self, cut_off: Callable[[], object], keeping: "Pieces | None" = None) -> None:
+    def watch_reader(self, cut_off: Callable[[], object], keeping: Pieces | None = None) -> None:
         """For the sake of its own room, or else that of an answer which it is `keeping` from being sent."""
         room = self._room or (None if keeping is None else keeping._room)
         if room is not None and self._watch is None:

@@ -3,21 +3,18 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, retry_if_exception_type, wait_fixed
 
 from router.core.calls import Call, Unavailable
 from statestore.backend import StoreUnavailable
 
-T = TypeVar("T")
-
 STORE_IS_DOWN = "the state store is not answering, or takes no writes"
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 
 
-async def hold(call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
+async def hold[T](call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeats `attempt` while it is unavailable. The call's deadline ends this by cancelling it."""
 
     def may_repeat(error: BaseException) -> bool:
@@ -45,7 +42,7 @@ async def hold(call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
     return await AsyncRetrying(retry=retry_if_exception(may_repeat), wait=pause)(repeat)
 
 
-async def until_store_answers(attempt: Callable[[], Awaitable[T]]) -> T:
+async def until_store_answers[T](attempt: Callable[[], Awaitable[T]]) -> T:
     """For background work, which has no caller and no deadline."""
 
     async def repeat() -> T:

@@ -42,7 +42,7 @@ class GrpcServer:
         service: Service,
         admin_methods: Mapping[str, Method],
         federation: Federation,
-        authenticator: "Authenticator | None",
+        authenticator: Authenticator | None,
         shares_port: bool,
     ) -> None:
         self._service = service
@@ -88,8 +88,8 @@ class GrpcServer:
         await self._health.enter_graceful_shutdown()
         await self._server.stop(grace_seconds)
 
-    def _handler(self, method: Method) -> Callable[[bytes, "grpc.aio.ServicerContext[bytes, bytes]"], Awaitable[bytes]]:
-        async def handle(request: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+    def _handler(self, method: Method) -> Callable[[bytes, grpc.aio.ServicerContext[bytes, bytes]], Awaitable[bytes]]:
+        async def handle(request: bytes, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
             deadline = float("inf")
             if (remaining := context.time_remaining()) is not None:
                 deadline = asyncio.get_running_loop().time() + max(remaining - _DEADLINE_MARGIN_SECONDS, remaining / 2)
@@ -113,7 +113,7 @@ class GrpcServer:
 
         return handle
 
-    async def _read(self, caller: Caller, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+    async def _read(self, caller: Caller, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
         if caller.user == ANONYMOUS and not self._federation.access.has_admin_token(caller):
             message = "This needs a certificate, a delegation token or the admin token."
             if caller.token_digest:  # The wrong token has been noted.
@@ -125,7 +125,7 @@ class GrpcServer:
                     return request
         raise HadoopError(errors.INVALID_PROTOBUF, "No request came.")
 
-    async def _caller(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> Caller:
+    async def _caller(self, context: grpc.aio.ServicerContext[bytes, bytes]) -> Caller:
         metadata = {key: unquote(value) for key, value in context.invocation_metadata() or () if isinstance(value, str)}
         address, named = _address(context), metadata.get(grpc_mapping.USER)
         if self._authenticator is None:
@@ -146,7 +146,7 @@ class GrpcServer:
         return caller
 
 
-async def _counted_until_sent(answer: Pieces, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+async def _counted_until_sent(answer: Pieces, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
     context.add_done_callback(lambda _: answer.close())  # type: ignore[arg-type]
     whole, host, port = await answer.joined(), _address(context), int(context.peer().rpartition(":")[2])
     cut_off = partial(asyncio.get_running_loop().run_in_executor, None, hang_up_on, host, port)
@@ -154,6 +154,6 @@ async def _counted_until_sent(answer: Pieces, context: "grpc.aio.ServicerContext
     return whole
 
 
-def _address(context: "grpc.aio.ServicerContext[bytes, bytes]") -> str:
+def _address(context: grpc.aio.ServicerContext[bytes, bytes]) -> str:
     """A peer looks like ipv4:127.0.0.1:41234."""
     return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")

@@ -77,7 +77,7 @@ class HttpServer:
         self,
         federation: Federation,
         routes: Iterable[web.AbstractRouteDef],
-        authenticator: "Authenticator | None",
+        authenticator: Authenticator | None,
         own_hosts: OwnHosts,
     ) -> None:
         self._federation = federation
@@ -213,7 +213,7 @@ class HttpServer:
             self._limiter.hold(request.transport, 0)  # The request's body is done with.
 
 
-async def _proven_caller(authenticator: "Authenticator", request: web.Request, acting_as: str | None) -> Caller | None:
+async def _proven_caller(authenticator: Authenticator, request: web.Request, acting_as: str | None) -> Caller | None:
     address = request.remote or ""
     if token := request.headers.get("X-Hadoop-Delegation-Token"):
         return await authenticator.by_token_text(token, acting_as, address)

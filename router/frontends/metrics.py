@@ -8,18 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, chain, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
+lazy from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+lazy from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from router.core.counters import BOUNDS
 from router.core.dispatch import Dispatcher
 from router.core.members.member import Member
 from statestore.records import Intent
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 _SHARING_SECONDS = 1.0
 # The counts of a worker that has ended stay, so that no counter falls. Its gauges do not.
@@ -57,10 +55,10 @@ _Totals = dict[str, dict[tuple[str, ...], list[float]]]
 
 
 class _Scrape:
-    def __init__(self, *parts: Iterable["Metric"]) -> None:
+    def __init__(self, *parts: Iterable[Metric]) -> None:
         self._parts = parts
 
-    def collect(self) -> Iterable["Metric"]:
+    def collect(self) -> Iterable[Metric]:
         return chain(*self._parts)
 
 
@@ -80,11 +78,6 @@ class Metrics:
                 self._share()
 
     async def serve(self, request: web.Request) -> web.Response:
-        from prometheus_client import (
-            CONTENT_TYPE_PLAIN_0_0_4,
-            generate_latest,
-        )  # A router that nobody scrapes is smaller.
-
         self._share()  # What one scrape has seen, the next must see from any worker.
         own, member_ids = self._own(), [member.id for member in self._dispatcher.federation.members]
         # Each pair of a method and a sub-cluster has ten lines.
@@ -124,10 +117,8 @@ class Metrics:
             totals[name][labels] = list(map(sum, zip_longest(totals[name].get(labels, ()), numbers, fillvalue=0)))
         return totals
 
-    def _counted(self, own: list[_Series], member_ids: list[str]) -> Iterator["Metric"]:
+    def _counted(self, own: list[_Series], member_ids: list[str]) -> Iterator[Metric]:
         """Of all workers. It runs in a thread."""
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-
         totals = self._totals(own)
         for source, name, meaning, labels in (
             ("calls", "call_seconds", "Time from a call to its answer.", ["method", "sub_cluster"]),
@@ -151,9 +142,7 @@ class Metrics:
         for source, name, meaning in _SUMMED_GAUGES:
             yield GaugeMetricFamily(_PREFIX + name, meaning, totals[source][()][0])
 
-    def _present(self) -> Iterator["Metric"]:
-        from prometheus_client.core import GaugeMetricFamily
-
+    def _present(self) -> Iterator[Metric]:
         federation = self._dispatcher.federation
         for name, meaning, value in (
             ("store_up", "Whether the store answers and takes writes.", federation.store.breaker.is_up),

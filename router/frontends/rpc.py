@@ -40,7 +40,7 @@ class RpcServer:
         *,
         limits: Limits | None = None,
         backlog: Backlog | None = None,
-        accept: "Callable[[RpcServer], asyncio.Protocol] | None" = None,
+        accept: Callable[[RpcServer], asyncio.Protocol] | None = None,
         is_for_administrators: bool = False,
     ) -> None:
         self.service = service

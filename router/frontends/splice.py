@@ -54,7 +54,7 @@ class Splice(asyncio.Protocol):
         try:
             if frames := steps.feed(data):
                 self.proof, self._masters_steps = sasl.read_step(frames[0]).token, None
-        except (SaslError, FramingError):
+        except SaslError, FramingError:
             self.close()
 
     def data_received(self, data: bytes) -> None:

@@ -32,7 +32,7 @@ class MySqlSource:
             self._engine = MYSQL.create_engine(f"mysql://{location}")
         except StoreError as error:
             raise SourceError(str(error)) from None
-        except (ValueError, exc.ArgumentError):
+        except ValueError, exc.ArgumentError:
             raise SourceError("it should look like mysql://USER:PASSWORD@HOST:PORT/DATABASE") from None
 
     async def close(self) -> None:

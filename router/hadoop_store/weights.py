@@ -10,7 +10,7 @@ def router_weights(parameters: bytes) -> dict[str, float]:
     """Raises ValueError."""
     try:
         weights = {name: float(weight) for name, weight in _pairs(json.loads(parameters)["routerPolicyWeights"])}
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+    except ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError:
         raise ValueError("its parameters have no router weights in either of Hadoop's JSON shapes") from None
     if not all(weight <= _HEAVIEST for weight in weights.values()):
         raise ValueError("one of its weights is too large, or not a number")

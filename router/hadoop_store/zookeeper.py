@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import DecodeError, Message
 from kazoo.client import KazooClient
@@ -16,15 +16,13 @@ from router.hadoop_store.source import PAGE, HadoopHome, HadoopMember, HadoopPol
 from yarnproto.addresses import Address
 from yarnproto.pb import federation_store_pb2 as stored
 
-_Proto = TypeVar("_Proto", bound=Message)
-
 _DEFAULT_PATH = "federationstore"
 _SPLIT_NODE = "HIERARCHIES"
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 60
 
 
-def _decoded(kind: type[_Proto], data: bytes) -> _Proto:
+def _decoded[Proto: Message](kind: type[Proto], data: bytes) -> Proto:
     """Empty if it is something else."""
     try:
         return kind.FromString(data)

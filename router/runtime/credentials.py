@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
 
 
-async def log_in(settings: Settings, stack: AsyncExitStack) -> "Kerberos | None":
+async def log_in(settings: Settings, stack: AsyncExitStack) -> Kerberos | None:
     """Needs no KDC, so that a router can start while that is down."""
     if settings.auth != "kerberos" or settings.keytab is None:
         return None
@@ -37,7 +37,7 @@ async def log_in(settings: Settings, stack: AsyncExitStack) -> "Kerberos | None"
     return kerberos
 
 
-def router_user(settings: Settings, kerberos: "Kerberos | None") -> str:
+def router_user(settings: Settings, kerberos: Kerberos | None) -> str:
     if kerberos is None:
         return settings.router_user
     if name := NameRules(settings.auth_to_local).short_name(kerberos.principal, kerberos.realm):
@@ -45,7 +45,7 @@ def router_user(settings: Settings, kerberos: "Kerberos | None") -> str:
     raise UserError(f"no rule in auth_to_local gives a user for {kerberos.principal}")
 
 
-def authenticator(settings: Settings, kerberos: "Kerberos | None", tls: TlsFiles, core: Core) -> "Authenticator | None":
+def authenticator(settings: Settings, kerberos: Kerberos | None, tls: TlsFiles, core: Core) -> Authenticator | None:
     if kerberos is None:
         return None
     from router.security.authenticator import Authenticator
@@ -73,7 +73,7 @@ def grpc_ports(settings: Settings, tls: TlsFiles) -> dict[str, grpc.ServerCreden
     return ports
 
 
-def time_left(kerberos: "Kerberos | None", tls: TlsFiles) -> dict[str, float]:
+def time_left(kerberos: Kerberos | None, tls: TlsFiles) -> dict[str, float]:
     """By the names of the metrics."""
     left = {"kerberos_tickets_left_seconds": kerberos.tickets.seconds_left} if kerberos else {}
     return left | ({"tls_certificate_left_seconds": tls.identity.current.seconds_left} if tls.identity else {})

@@ -24,7 +24,7 @@ _MAX_TAGS = 10
 class RMStatus:
     """What a cluster and its web pages know of one of its RMs."""
 
-    cluster: "SimulatedCluster"
+    cluster: SimulatedCluster
     address = admin_address = web_address = Address("127.0.0.1", 0)  # Any port, until it has started.
     is_active = False
 

@@ -30,7 +30,7 @@ _HA_METHODS = {
 
 class SimulatedRM(RMStatus):
     def __init__(
-        self, cluster: SimulatedCluster, pages: "Callable[[SimulatedRM], web.Application]" = web_application
+        self, cluster: SimulatedCluster, pages: Callable[[SimulatedRM], web.Application] = web_application
     ) -> None:
         self._pages = pages
         self.cluster = cluster

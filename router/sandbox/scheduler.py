@@ -22,7 +22,7 @@ class SimulatedApplication:
     memory: int
     vcores: int
     start_ms: int
-    state: "pb.YarnApplicationStateProto.ValueType" = pb.ACCEPTED
+    state: pb.YarnApplicationStateProto.ValueType = pb.ACCEPTED
     launch_ms: int = 0
     finish_ms: int = 0
     diagnostics: str = ""
@@ -97,7 +97,7 @@ class Scheduler:
             self._launch()
 
     def end(
-        self, application: SimulatedApplication, state: "pb.YarnApplicationStateProto.ValueType", why: str = ""
+        self, application: SimulatedApplication, state: pb.YarnApplicationStateProto.ValueType, why: str = ""
     ) -> None:
         if application.state not in states.FINAL:
             queue = self.queues[application.queue]
@@ -112,7 +112,7 @@ class Scheduler:
             self.applications.pop(application_id, None)
 
     def _close(
-        self, application: SimulatedApplication, state: "pb.YarnApplicationStateProto.ValueType", why: str
+        self, application: SimulatedApplication, state: pb.YarnApplicationStateProto.ValueType, why: str
     ) -> None:
         application.state, application.finish_ms, application.diagnostics = state, self.now_ms, why
         self._finished.append(application)

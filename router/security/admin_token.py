@@ -5,12 +5,9 @@ import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from router.user_files import UserError, read_text
-
-if TYPE_CHECKING:
-    from statestore.store import StateStore
+lazy from statestore.store import ADMIN_TOKEN, ONLY, StateStore
 
 FILE_NAME = "admin-token"
 
@@ -27,10 +24,8 @@ def read(path: Path) -> str:
     return token
 
 
-async def create_if_missing(store: "StateStore", path: Path) -> None:
+async def create_if_missing(store: StateStore, path: Path) -> None:
     """On the first start. A token that is already in the file is used."""
-    from statestore.store import ADMIN_TOKEN, ONLY
-
     if await store.get(ADMIN_TOKEN, ONLY) is None:
         draft = _draft(path)
         with suppress(FileExistsError):
@@ -42,9 +37,7 @@ async def create_if_missing(store: "StateStore", path: Path) -> None:
             path.unlink()  # A router with another state directory came first.
 
 
-async def replace(store: "StateStore", path: Path) -> None:
-    from statestore.store import ADMIN_TOKEN, ONLY
-
+async def replace(store: StateStore, path: Path) -> None:
     draft = _draft(path)
     try:
         await store.update(ADMIN_TOKEN, ONLY, lambda _: digest(read(draft)))

@@ -33,7 +33,7 @@ def _refusals() -> Iterator[None]:
         yield
     except (InvalidToken, ValueError) as error:
         raise TurnedAway("delegation_token", errors.INVALID_TOKEN, f"The token is not valid: {error}") from None
-    except (StoreUnavailable, StoreError):
+    except StoreUnavailable, StoreError:
         raise HadoopError(errors.STANDBY, "Try again later: the state store is not answering.") from None
 
 
@@ -128,7 +128,7 @@ class Authenticator:
             if (key := self._cookie_keys.get(key_id)) is None:
                 key_id, key = await self._tokens.key_of_today()
                 self._cookie_keys[key_id] = key
-        except (StoreUnavailable, StoreError):
+        except StoreUnavailable, StoreError:
             return None
         name, expires_ms = quote(principal, safe=""), self._store.now_ms() + _COOKIE_MS
         text = f"u={quote(self._short_name(principal), safe='')}&p={name}&t=kerberos&e={expires_ms}&k={key_id}"
@@ -141,7 +141,7 @@ class Authenticator:
         try:
             key_id, expires_ms = int(fields.get("k", "")[:9]), int(fields.get("e", "")[:19])
             key = self._cookie_keys.get(key_id) or await self._tokens.key(key_id)
-        except (ValueError, StoreUnavailable, StoreError):
+        except ValueError, StoreUnavailable, StoreError:
             return None
         if key is None:
             return None

@@ -4,15 +4,12 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import gssapi
 from gssapi.exceptions import GeneralError
 from gssapi.raw.misc import GSSError
 
 from yarnproto.rpc.sasl import MAX_WRAPPED_BYTES, Layer, Protection, SaslError
-
-T = TypeVar("T")
 
 KERBEROS = gssapi.OID.from_int_seq("1.2.840.113554.1.2.2")
 SPNEGO = gssapi.OID.from_int_seq("1.3.6.1.5.5.2")
@@ -86,7 +83,7 @@ class Exchange:
         return None if protection == Protection.authentication else self
 
 
-async def in_thread(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+async def in_thread[T](threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
     def perform() -> T:
         with translated():
             return work()

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import structlog
 
@@ -12,12 +11,11 @@ from router.user_files import UserError, read_text
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
 
 LOOK_SECONDS = 1.0
 
 
-class Renewable(Generic[T]):
+class Renewable[T]:
     """It goes by the files' contents, so it does not matter whether they are rewritten, renamed or linked anew."""
 
     def __init__(

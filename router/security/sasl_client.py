@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from router.security.kerberos import Kerberos
 
 
-async def initiate(link: SaslTransport, kerberos: "Kerberos", host: str) -> None:
+async def initiate(link: SaslTransport, kerberos: Kerberos, host: str) -> None:
     """Raises SaslError, FatalReply, FramingError, DecodeError or EOFError."""
 
-    async def ask(step: Step, wanted: "Step.SaslState.ValueType") -> Step:
+    async def ask(step: Step, wanted: Step.SaslState.ValueType) -> Step:
         link.send_step(step)
         _, answer = read_reply(await link.read_frame())
         reply = Step.FromString(answer) if isinstance(answer, bytes) else None

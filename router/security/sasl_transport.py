@@ -91,7 +91,7 @@ class SaslTransport(asyncio.Protocol):
                     self._catching_up = asyncio.create_task(self._catch_up(self._inner, self.layer, deque(tokens)))
                     return
                 data = b"".join(map(self.layer.unwrap, tokens))
-            except (SaslError, FramingError):
+            except SaslError, FramingError:
                 self.transport.abort()
                 return
         self._inner.data_received(data)
@@ -151,7 +151,7 @@ class SaslTransport(asyncio.Protocol):
     async def read_frame(self) -> bytes:
         return await self.read(_checked_size(await self.read(4)))
 
-    async def expect(self, state: "Step.SaslState.ValueType") -> Step:
+    async def expect(self, state: Step.SaslState.ValueType) -> Step:
         step = sasl.read_step(await self.read_frame())
         if step.state != state:
             raise SaslError(f"{Step.SaslState.Name(state)} was expected")

@@ -4,9 +4,6 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Threads:
@@ -15,7 +12,7 @@ class Threads:
     def __init__(self, most: int) -> None:
         self._free = asyncio.Semaphore(most)
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         """If the caller gives up, the thread counts as busy until its work has ended."""
         await self._free.acquire()
         outcome: Future[T] = Future()
@@ -36,6 +33,6 @@ class Threads:
         await asyncio.wait([ended])  # which, unlike awaiting it, does not pass a cancellation on
         return ended.result()
 
-    def _release(self, ended: "asyncio.Future[T]") -> None:
+    def _release[T](self, ended: asyncio.Future[T]) -> None:
         self._free.release()
         ended.exception()  # or asyncio would log a failure that nobody waits for

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import grpc
+lazy from cryptography import x509
 
 from router.security.renewable import Renewable
 from router.user_files import UserError
@@ -91,8 +92,6 @@ class TlsFiles:
 
 
 def _identity(certificate_file: Path, key_file: Path, certificate: bytes, key: bytes) -> Identity:
-    from cryptography import x509  # A router without TLS is smaller.
-
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(certificate_file, key_file, password="")

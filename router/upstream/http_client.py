@@ -77,7 +77,7 @@ class HttpClient:
     def __init__(
         self,
         user: str,
-        kerberos: "Kerberos | None" = None,
+        kerberos: Kerberos | None = None,
         tls: Trust = lambda: True,
         allows_plain: bool = False,
     ) -> None:
@@ -144,7 +144,7 @@ class HttpClient:
             raise refusal(f"{url} is closed to the router (status {reply.head.status})")
         try:
             found = msgspec.json.decode(reply.body, type=_Configuration)
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             raise NoReply(f"{base_url}/conf gave no settings (status {reply.head.status})") from None
         return {each.key: each.value for each in found.properties if each.value is not None}
 

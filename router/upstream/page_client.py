@@ -75,7 +75,7 @@ class PageClient(HttpClient):
     def __init__(
         self,
         user: str,
-        kerberos: "Kerberos | None",
+        kerberos: Kerberos | None,
         tls: Trust,
         allows_plain: bool,
         own_host: str | None,
@@ -163,9 +163,9 @@ def _failures_of(url: URL) -> Iterator[None]:
         yield
     except aiohttp.ClientSSLError:
         raise NotSent(f"{url.origin()} has no certificate that the router trusts") from None
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+    except aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError:
         raise NotSent(f"{url.origin()} takes no connection") from None
     except TimeoutError:
         raise TooSlow(f"{url.origin()} said nothing for {SILENCE_SECONDS:.0f} s") from None
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+    except aiohttp.ClientError, aiohttp.http.HttpProcessingError:
         raise NoReply(f"{url.origin()} gave no whole HTTP reply") from None

@@ -83,7 +83,7 @@ class RpcEndpoint:
         max_connections: int = 1024,
         max_calls: int = MAX_CALLS,
         idle_seconds: float = 10.0,
-        kerberos: "Kerberos | None" = None,
+        kerberos: Kerberos | None = None,
     ) -> None:
         self.address = address
         self.heard_at = float("-inf")
@@ -160,7 +160,7 @@ class RpcEndpoint:
     def _turn_away(self, call: _Queued) -> None:
         call.done(NotSent(f"too many calls to {self.address} are in flight"))
 
-    def flush_soon(self, connection: "_RmConnection") -> None:
+    def flush_soon(self, connection: _RmConnection) -> None:
         """The calls of one turn of the loop share a write, which costs more than all else that is done for one."""
         if not self._unflushed:
             self._loop.call_soon(self._flush)
@@ -171,7 +171,7 @@ class RpcEndpoint:
         for connection in connections:
             connection.flush()
 
-    def _open(self, identity: _Identity, is_router: bool) -> "_RmConnection | None":
+    def _open(self, identity: _Identity, is_router: bool) -> _RmConnection | None:
         if len(self.connections) >= self._max_connections and not is_router:
             idle = next((each for each in self.connections.values() if not each.pending), None)
             if idle is None:
@@ -249,7 +249,7 @@ class _RmConnection(asyncio.Protocol):
             log.exception("connecting to a sub-cluster failed", address=self._endpoint.address)
             self.close("the router failed while it connected, and its log has the cause")
 
-    async def _shake_hands(self, link: SaslTransport, kerberos: "Kerberos", host: str) -> None:
+    async def _shake_hands(self, link: SaslTransport, kerberos: Kerberos, host: str) -> None:
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await initiate(link, kerberos, host)

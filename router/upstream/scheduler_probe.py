@@ -32,7 +32,7 @@ async def check_scheduler_port(address: str, seconds: float) -> None:
         raise NoReply(f"{address}: no answer in time") from None
     except OSError as error:
         raise NotSent(f"{address}: {error.strerror or 'no answer'}") from None
-    except (SaslError, FramingError, DecodeError, EOFError):
+    except SaslError, FramingError, DecodeError, EOFError:
         methods = set()
     if methods != {sasl.TOKEN}:
         raise NotSent(f"{address} is no scheduler port")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def connect(
     address: str,
     protocol: str = CLIENT_PROTOCOL,
-    kerberos: "Kerberos | None" = None,
+    kerberos: Kerberos | None = None,
     credentials: Callable[[], grpc.ChannelCredentials] | None = None,
 ) -> Endpoint:
     if address.startswith(SCHEME):

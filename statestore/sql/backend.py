@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from sqlalchemy import BigInteger, Connection, Executable, bindparam, exc, literal_column, select
@@ -26,8 +26,6 @@ from statestore.records import Intent, Pulse, SubClusterInfo
 from statestore.sql import schema
 from statestore.sql.dialects import Dialect
 from statestore.sql.tables import documents, homes
-
-T = TypeVar("T")
 
 _PAGE = 500
 # Another router may be creating the tables, from far away.
@@ -225,7 +223,7 @@ class SqlBackend:
     async def _changes_a_row(self, statement: Executable) -> bool:
         return await self._run(lambda connection: connection.execute(statement).rowcount == 1, in_transaction=True)
 
-    async def _run(self, work: Callable[[Connection], T], *, in_transaction: bool = False) -> T:
+    async def _run[T](self, work: Callable[[Connection], T], *, in_transaction: bool = False) -> T:
         def transact(connection: Connection) -> T:
             try:
                 connection.exec_driver_sql(self._dialect.begin)
@@ -243,7 +241,7 @@ class SqlBackend:
                 if pool is not self._engine.pool:
                     await connection.invalidate()  # Its pool was given up meanwhile, and would never close it.
                 return result
-        except (StoreError, StoreUnavailable):
+        except StoreError, StoreUnavailable:
             raise
         except Exception as error:  # Drivers raise classes of their own, and OSError, while they connect.
             if in_transaction and isinstance(error, exc.DBAPIError) and self._dialect.is_refusal(error.orig):

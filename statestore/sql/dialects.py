@@ -12,10 +12,12 @@ from sqlalchemy import URL, Insert, Table, event, make_url
 from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
+lazy from sqlalchemy.dialects import postgresql
 
 from statestore.backend import StoreError
 from statestore.patience import renew_patience
 from statestore.sql.tls import explaining_tls, mysql_tls
+lazy from statestore.sql.libpq import connector
 
 # A router that freezes inside a transaction must not keep its locks.
 _IDLE_TRANSACTION_SECONDS = 10
@@ -98,8 +100,6 @@ def _sqlite_engine(text: str) -> AsyncEngine:
 
 
 def _postgresql_engine(text: str) -> AsyncEngine:
-    from statestore.sql.libpq import connector
-
     return _engine("postgresql+psycopg://", async_creator=connector(text), use_native_hstore=False)
 
 
@@ -130,14 +130,10 @@ def _mysql_engine(text: str) -> AsyncEngine:
 
 
 def _postgresql_insert(table: Table) -> Insert:
-    from sqlalchemy.dialects import postgresql
-
     return postgresql.insert(table).on_conflict_do_nothing()
 
 
 def _postgresql_replace(table: Table) -> Insert:
-    from sqlalchemy.dialects import postgresql
-
     insert = postgresql.insert(table)
     values = {each.name: each for each in insert.excluded if not each.primary_key}
     return insert.on_conflict_do_update(constraint=table.primary_key, set_=values)

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from sqlalchemy import Connection, column, inspect, select, table
+lazy from alembic import command
+lazy from alembic.config import Config
 
 from statestore.sql.tables import VERSION_TABLE
 
@@ -16,9 +18,6 @@ def stored_format(connection: Connection) -> int | None:
 
 def migrate(connection: Connection) -> None:
     # Imported here because most starts need no migration, and Alembic is slow to load.
-    from alembic import command
-    from alembic.config import Config
-
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -64,7 +64,7 @@ def _system_ca_file() -> str:
 def _has_postgresql_root_file() -> bool:
     try:
         return (Path.home() / ".postgresql/root.crt").is_file()
-    except (RuntimeError, OSError):  # A container's user may have no home.
+    except RuntimeError, OSError:  # A container's user may have no home.
         return False
 
 

@@ -49,7 +49,7 @@ def read_step(frame: bytes) -> Step:
     """The message after a frame's header. Raises SaslError."""
     try:
         return Step.FromString(take_delimited(frame, take_delimited(frame, 0)[1])[0])
-    except (FramingError, DecodeError):
+    except FramingError, DecodeError:
         raise SaslError("a frame is not SASL") from None
 
 

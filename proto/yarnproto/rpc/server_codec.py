@@ -113,7 +113,7 @@ class ServerCodec:
                     if known is not None and known.trailing_header_bytes == header_end - id_end:
                         calls.append((_unsigned(start[1]), known, take_delimited(frame, end)[0]))
                         continue
-                except (IndexError, FramingError):
+                except IndexError, FramingError:
                     pass  # The careful reading below says what is wrong.
             header = None
             try:

@@ -147,7 +147,7 @@ class Claimant:
         """An RM keeps some jobs that it refuses, as FAILED. The caller may not even be allowed to ask."""
         try:
             return not await self._is_at(home, self._federation.router_caller)
-        except (Unavailable, HadoopError):
+        except Unavailable, HadoopError:
             return False
 
     async def _close_as_refused(self, home: Home) -> None:
@@ -161,7 +161,7 @@ class Claimant:
         submission, old, self._unused_record = self._submission, self._unsent_claim or self._unused_record, None
         try:
             member, placement = submission.place(self._passed_over, self._refusals, None)
-        except (Unavailable, HadoopError):
+        except Unavailable, HadoopError:
             self._passed_over.clear()
             # A repeat needs no placement, and must not be refused for want of one.
             if old is None and (existing := await self._homes.get(submission.id)):
@@ -273,7 +273,7 @@ class Claimant:
         earlier, self._may_be_taken = self._may_be_taken, True
         try:
             answer = await member.forward(self._call, request)
-        except (NotSent, HadoopError):
+        except NotSent, HadoopError:
             self._may_be_taken = earlier
             raise
         self._has_started_it = self._has_opened_claim

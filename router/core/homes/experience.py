@@ -80,7 +80,7 @@ class Experience:
             stored = await self._store.get(LESSONS, lessons.user_key(user))
             if self._known.get(user) is before:  # Otherwise something was learned meanwhile, which `stored` may lack.
                 self._known[user] = started, _applied(self._unwritten.get(user, []), stored)
-        except (StoreUnavailable, StoreError):
+        except StoreUnavailable, StoreError:
             pass
         finally:
             del self._reading[user]

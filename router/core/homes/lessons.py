@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,8 +15,6 @@ from policies.model import Job, Past
 from statestore.store import Kind
 from yarnproto import pb
 from yarnproto.resources import MEMORY
-
-_T = TypeVar("_T")
 
 _MOST_FAMILIES = 200
 _MOST_QUEUES = 50
@@ -138,7 +135,7 @@ def day_of(time_ms: int) -> int:
     return time_ms // _DAY_MS
 
 
-def _with_newest(entries: Mapping[str, _T], key: str, value: _T, most: int) -> dict[str, _T]:
+def _with_newest[T](entries: Mapping[str, T], key: str, value: T, most: int) -> dict[str, T]:
     return dict([*(entry for entry in entries.items() if entry[0] != key), (key, value)][-most:])
 
 

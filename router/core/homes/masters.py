@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from router.core.federation import Federation
 from router.core.homes.search import is_secondary, primary_first
@@ -10,16 +10,14 @@ from router.core.members.member import Member
 from statestore.backend import StoreUnavailable
 from statestore.records import Summary
 
-Report = TypeVar("Report")
 
-
-class Master(NamedTuple, Generic[Report]):
+class Master[Report](NamedTuple):
     member: Member
     summary: Summary
     report: Report
 
 
-def by_application(masters: Iterable[Master[Report]]) -> list[list[Master[Report]]]:
+def by_application[Report](masters: Iterable[Master[Report]]) -> list[list[Master[Report]]]:
     """Each application with its secondary masters after it. RMs that start in one millisecond give out the same ids."""
     applications: list[list[Master[Report]]] = []
     for master in sorted(masters, key=lambda each: primary_first(each.summary)):
@@ -30,7 +28,9 @@ def by_application(masters: Iterable[Master[Report]]) -> list[list[Master[Report
     return applications
 
 
-async def are_all_secondary(federation: Federation, application_id: str, masters: Sequence[Master[Report]]) -> bool:
+async def are_all_secondary[Report](
+    federation: Federation, application_id: str, masters: Sequence[Master[Report]]
+) -> bool:
     """Whether these passed a list's filters, and the application that they belong to did not."""
     if masters[0].summary.unmanaged:
         with suppress(StoreUnavailable):  # Without the record, one item too many is better than one too few.

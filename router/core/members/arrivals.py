@@ -26,11 +26,11 @@ class Cohort(NamedTuple):
     unsized: float = 0  # how many have no known size
 
     @classmethod
-    def of(cls, job: Job, largest: Amounts) -> "Cohort":
+    def of(cls, job: Job, largest: Amounts) -> Cohort:
         memory, vcores = (max(int(min(job.size.get(name, 0), largest.get(name, 0))), 0) for name in (MEMORY, VCORES))
         return cls(1, memory, vcores, max(job.past.peak_mb - memory, 0), not job.past.peak_mb)
 
-    def plus(self, other: "Cohort", times: float = 1) -> "Cohort":
+    def plus(self, other: Cohort, times: float = 1) -> Cohort:
         jobs, memory, vcores, growth, unsized = other
         return Cohort(
             self.jobs + times * jobs,
@@ -40,7 +40,7 @@ class Cohort(NamedTuple):
             self.unsized + times * unsized,
         )
 
-    def split(self, jobs: float) -> tuple["Cohort", "Cohort"]:
+    def split(self, jobs: float) -> tuple[Cohort, Cohort]:
         """That many at most, and the rest."""
         if jobs >= self.jobs:
             return self, NOBODY

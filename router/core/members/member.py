@@ -24,7 +24,7 @@ _NO_LOAD = pb.QueueStatisticsProto()
 
 class Member:
     def __init__(
-        self, info: SubClusterInfo, connect: Callable[[str], Endpoint], connect_web: Callable[["Member"], Endpoint]
+        self, info: SubClusterInfo, connect: Callable[[str], Endpoint], connect_web: Callable[[Member], Endpoint]
     ) -> None:
         self.id = info.id
         self.info = info
@@ -244,10 +244,10 @@ class Member:
     def follow_drill(self, plan: DrillPlan | None) -> None:
         self.drill = plan if plan and plan.sub_cluster == self.id else None
 
-    def watch_silence(self, notify: Callable[["Member"], None], *, or_pause: bool = False) -> None:
+    def watch_silence(self, notify: Callable[[Member], None], *, or_pause: bool = False) -> None:
         self._on_silence[notify] = or_pause
 
-    def unwatch_silence(self, notify: Callable[["Member"], None]) -> None:
+    def unwatch_silence(self, notify: Callable[[Member], None]) -> None:
         self._on_silence.pop(notify, None)
 
     def watch_failover(self, notify: Callable[[int], None]) -> None:

@@ -1,14 +1,13 @@
 """What only an RM's page /scheduler says of its queues. Both schedulers' pages are read into one form."""
 
 from collections.abc import Iterator, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from yarnproto.resources import MEMORY, VCORES, Amounts
 
-_T = TypeVar("_T")
 UNLIMITED = 2**31 - 1
 
 
@@ -57,20 +56,20 @@ class _User(Struct, rename="camel"):
     num_pending_applications: int = 0
 
 
-class _Listed(Struct, Generic[_T], rename="camel"):
+class _Listed[T](Struct, rename="camel"):
     """The page wraps each list in an object, under one of these names."""
 
-    queue: list[_T] = []
-    user: list[_T] = []
-    resource_usages_by_partition: list[_T] = []
+    queue: list[T] = []
+    user: list[T] = []
+    resource_usages_by_partition: list[T] = []
 
 
 class _Queue(Struct, rename="camel"):
     queue_name: str = "root"
     type: str = ""
-    root_queue: "_Queue | None" = None
-    queues: "_Listed[_Queue] | None" = None
-    child_queues: "_Listed[_Queue] | None" = None
+    root_queue: _Queue | None = None
+    queues: _Listed[_Queue] | None = None
+    child_queues: _Listed[_Queue] | None = None
     maximum_allocation: _Size | None = None
     max_container_allocation: _Size | None = None
     creation_method: str = ""

@@ -2,9 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _PATIENCE_SECONDS = 0.25
 
@@ -24,7 +21,7 @@ class Slot:
             self._is_held = False
             self._slots.release()
 
-    async def wait_for(self, answer: Awaitable[T]) -> T:
+    async def wait_for[T](self, answer: Awaitable[T]) -> T:
         """If the answer is slow to come, others have the slot meanwhile."""
         timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self.release)
         try:

@@ -40,7 +40,7 @@ class _Span(NamedTuple):
     def limit(self) -> int:
         return max(PART_BYTES // self.report_bytes, _LEAST_LIMIT)
 
-    def split(self, sample: Sequence[bytes]) -> list["_Span"]:
+    def split(self, sample: Sequence[bytes]) -> list[_Span]:
         """A sample is often one stretch of the range, since an RM keeps its applications roughly in order of id."""
         some = sample[:: len(sample) // _SAMPLED + 1]
         starts = sorted(pb.ApplicationReportProto.FromString(each).startTime for each in some)
@@ -66,7 +66,7 @@ class PartedList:
     def __init__(self) -> None:
         self._spans = [_Span()]
 
-    async def read(self, ask: Ask, filters: pb.GetApplicationsRequestProto) -> AsyncGenerator[list[bytes], None]:
+    async def read(self, ask: Ask, filters: pb.GetApplicationsRequestProto) -> AsyncGenerator[list[bytes]]:
         """Encoded reports, a few hundred at a time. `filters` has no start times and no limit.
 
         Each application that passes the filters all the while is given exactly once, and none is given twice.

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import groupby
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from router.core.calls import Call, keep_in_room
 from router.core.federation import Federation
@@ -21,7 +21,6 @@ from statestore.batching import in_turns, next_turn
 from statestore.records import Summary
 from yarnproto import pb
 
-_T = TypeVar("_T")
 Item = bytes | memoryview
 Resolve = Callable[[list[tuple[Member, Item]]], Awaitable[Iterable[Item]]]
 LIVE_NODE_STATES = ("NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING")
@@ -99,9 +98,9 @@ class _Source:
         return memoryview(self._answer)[start : self._position]
 
 
-def _in_pieces(items: Iterable[_T], size_of: Callable[[_T], int], most: int) -> Iterator[list[_T]]:
+def _in_pieces[T](items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
     """A report with long diagnostics is as large as thousands of others, so bytes count too."""
-    some, size = list[_T](), 0
+    some, size = list[T](), 0
     for item in items:
         some.append(item)
         size += size_of(item)

@@ -2,9 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic
 
-from router.core.calls import Call, Request
+from google.protobuf.message import Message
+
+from router.core.calls import Call
 from router.core.federation import Federation
 from router.core.members.member import Member
 from router.core.pieces import Pieces
@@ -13,7 +14,7 @@ from yarnproto.errors import HadoopError
 
 
 @dataclass(frozen=True)
-class Parts(Generic[Request]):
+class Parts[Request: Message = Message]:
     federation: Federation
     call: Call[Request]
     # Encoded responses, in order of member id. There is at least one.
@@ -30,6 +31,6 @@ def unreadable(cause: Exception) -> HadoopError:
     return HadoopError(errors.RPC_SERVER, f"A sub-cluster's answer cannot be read: {cause}")
 
 
-Merge = Callable[[Parts[Request]], Awaitable[bytes | Pieces]]
+type Merge[Request: Message = Message] = Callable[[Parts[Request]], Awaitable[bytes | Pieces]]
 # The answer to use for a silent member, if anything is known.
-StandIn = Callable[[Federation, Call[Request], Member], Awaitable[bytes | None]]
+type StandIn[Request: Message = Message] = Callable[[Federation, Call[Request], Member], Awaitable[bytes | None]]

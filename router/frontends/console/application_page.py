@@ -54,7 +54,7 @@ class ApplicationPage:
             shown = await self.show(request)
         except ValueError as error:
             raise web.HTTPNotFound(text=f"{error}\n") from None
-        except (HadoopError, StoreUnavailable):
+        except HadoopError, StoreUnavailable:
             shown = {}
         # An unmanaged master's address is its owner's choice, and the router sends nobody there unasked.
         found = "" if shown.get("unmanaged") else shown.get(request.match_info["link"]) or shown.get("home_page")

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -26,7 +26,6 @@ from yarnproto.errors import HadoopError
 
 Json = dict[str, Any]
 JsonHandler = Callable[[web.Request], Awaitable[Json]]
-Item = TypeVar("Item")
 
 PAGE_SIZE = 50
 # A page goes on without a member that has hung, but that no probe has yet found silent.
@@ -72,7 +71,7 @@ async def read(dispatcher: Dispatcher, method: Method, caller: Caller, request: 
     return method.response_type.FromString((await ask(dispatcher, method, caller, request))[1])
 
 
-def page_of(request: web.Request, items: list[Item]) -> tuple[list[Item], Json]:
+def page_of[Item](request: web.Request, items: list[Item]) -> tuple[list[Item], Json]:
     """A page past the end gives the last one, because lists shrink while they are watched."""
     wanted = request.query.get("page", "1")
     if not wanted.isdecimal():
@@ -120,7 +119,7 @@ def answering(handler: JsonHandler) -> Handler:
             return as_json(await handler(request))
         except HadoopError as error:
             return as_json({"error": error.headline}, status_of(error, 409))
-        except (StoreUnavailable, StoreError):
+        except StoreUnavailable, StoreError:
             return as_json({"error": "The state store is not answering."}, 503)
         except DecodeError as error:
             return as_json({"error": unreadable(error).headline}, 502)

@@ -61,7 +61,7 @@ class SearchIndex:
         self._by_id: dict[str, ApplicationRow] = {}
         self._oldest_first: list[ApplicationRow] = []
 
-    async def fill(self, pages: AsyncIterator[list[Home]], before: "SearchIndex | None") -> None:
+    async def fill(self, pages: AsyncIterator[list[Home]], before: SearchIndex | None) -> None:
         """Sorts each page and merges them, because one sort of everything could not be interrupted.
 
         Rows that have not changed are shared with the index that this one replaces.
