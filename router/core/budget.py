@@ -12,7 +12,7 @@ Work that may bring large answers runs in a `Room`. Three rules keep the rooms w
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 
 from cachetools import LRUCache
 
@@ -126,12 +126,15 @@ class Budget:
         """Whoever gets the room must close it. `work` may be begun several times, and must not ask for another room.
 
         A user asks only a few new questions at a time. Those of an `asker` are counted apart from the user's others.
+        Work whose `question` is None begins at once, and waits for a room only if its answer has found no space.
         """
         least, shortfalls = 0, 0
         while True:
             room = Room(self, user, growth)
             try:
-                async with self._sized(asker or user, question, room) as expected:
+                async with (
+                    nullcontext(0) if question is None else self._sized(asker or user, question, room) as expected
+                ):
                     await self._turn(room, room.space_for(max(expected, least) * _HEADROOM))
                     return await work(room), room
             except Outgrown:

@@ -231,7 +231,9 @@ class Dispatcher:
 
         call.waits_for(NO_ROOM)
         growth = max(method.growth, call.reply_copies)
-        result, room = await self._budget.run(call.caller.user, (method.name, call.request), growth, work)
+        # An answer about one application is seldom large, and no list must wait while its home is slow.
+        question = None if method.route is _HOME else (method.name, call.request)
+        result, room = await self._budget.run(call.caller.user, question, growth, work)
         answer = Pieces([result]) if isinstance(result, bytes) else result
         answer.count_in(room)
         if len(answer) <= SMALL_BYTES:

@@ -8,7 +8,7 @@ import pytest
 from router.client import launch
 from tests.mishaps import intercept
 from tests.rig import until
-from yarnproto import pb
+from yarnproto import ids, pb
 
 MB = 1_000_000
 
@@ -86,3 +86,26 @@ async def test_a_poll_passes_the_same_users_list_that_is_still_on_its_way(tight_
     assert not listing.done()
     stuck[0].resume_writing()
     assert len(await listing) == 4
+
+
+async def test_containers_that_find_no_memory_wait_their_turn_but_keep_none_for_a_silent_home(tight_rig):
+    rig = tight_rig
+    attempt = pb.ApplicationAttemptIdProto(application_id=ids.parse_application(await rig.client.submit()), attemptId=1)
+    containers = pb.GetContainersResponseProto(containers=[pb.ContainerReportProto(diagnostics_info="d" * MB)])
+    rig.east.cluster.handlers["getContainers"] = lambda *_: containers
+
+    async def wait_for_a_turn():
+        asking = asyncio.create_task(rig.client.call("getContainers", application_attempt_id=attempt))
+        await until(lambda: rig.budget.waiting_count == 1)
+        return asking
+
+    async with whole_budget(rig):
+        asking = await wait_for_a_turn()
+    assert await asking == containers
+    await until(lambda: rig.budget.used_bytes == 0)
+    async with whole_budget(rig):
+        asking = await wait_for_a_turn()
+        await rig.silence("east")
+    await until(lambda: any("is not answering" in call.obstacle for call in rig.server.dispatcher.waiting))
+    assert rig.budget.used_bytes == 0
+    asking.cancel()

@@ -297,7 +297,7 @@ class Member:
 
     async def until_answering(self, call: Call) -> None:
         if self.silence is not None and not self.is_removed:
-            call.waits_for(f"sub-cluster {self.id} is not answering ({self.silence})")
+            call.is_held_by(f"sub-cluster {self.id} is not answering ({self.silence})")
             await self._answering.wait()
         if self.is_removed:
             raise NotSent(f"sub-cluster {self.id} was removed")
