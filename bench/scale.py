@@ -35,6 +35,8 @@ _RULES_EACH = 25
 _CALL_SECONDS = 120
 # Of 300,000 applications. Hadoop's clients take no answer over 128 MiB.
 _FITS_ONE_FRAME = 0.9
+# In JSON, more would pass the default `limits.buffered_bytes`.
+_FITS_THE_BUDGET = 0.6
 
 
 class _Figures(NamedTuple):
@@ -148,6 +150,7 @@ async def _measure(members: int, store: str) -> AsyncIterator[tuple[str, _Figure
 async def _list_all(address: str, members: int) -> None:
     wanted = members * APPLICATIONS_EACH
     if address.startswith("http:"):
+        wanted = int(wanted * _FITS_THE_BUDGET)
         url = f"{address}{REST_PREFIX}/apps?applicationTypes={wanted}&user.name=yarn"
         async with aiohttp.request("GET", url, headers={"Accept-Encoding": "identity"}) as response:
             count = (await response.read()).count(b'"finalStatus"')
