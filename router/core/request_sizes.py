@@ -1,10 +1,8 @@
 """Bounds on one request, so that decoding it and going through its lists holds up no other call for long."""
 
 import re
-from collections.abc import Iterator
 from functools import cache
-from itertools import islice
-from typing import cast
+from typing import NamedTuple, cast
 
 from google.protobuf.descriptor import Descriptor
 
@@ -21,6 +19,7 @@ _MOST_QUESTION_BYTES = 256 * 1024
 
 _varint = re.compile(rb"[\x80-\xff]{0,9}[\0-\x7f]").match
 _VARINT, _DELIMITED = 0, 2
+_ONE_BYTE = 0x7F
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
@@ -35,37 +34,56 @@ def refuse_excess(method: Method, request: bytes, limits: Limits) -> None:
         most = _MOST_BYTES if method.for_administrators else max(_MOST_BYTES, limits.submission_bytes)
     if len(request) > most:
         raise HadoopError(errors.YARN, f"This has {len(request):,} bytes, and {method.name} may have {most:,}.")
-    # A field takes at least two bytes.
-    if len(request) > 2 * MOST_FIELDS and any(islice(_fields(request, 0, len(request), described), MOST_FIELDS, None)):
+    if len(request) > MOST_FIELDS and count_fields(request, described) > MOST_FIELDS:
         raise HadoopError(errors.YARN, f"A request may have {MOST_FIELDS:,} fields and entries of lists.")
 
 
+class _Layout(NamedTuple):
+    """Where a message has lists, by the keys that come before its fields."""
+
+    parts: dict[int, _Layout]  # the messages within it that have any
+    packed: set[int]
+
+
 @cache
-def _parts_with_lists(described: Descriptor) -> dict[int, Descriptor]:
-    """By the number of their field. No request's type contains itself."""
-    parts = {field.number: field.message_type for field in described.fields if field.message_type is not None}
-    return {
-        number: part
-        for number, part in parts.items()
-        if any(field.is_repeated for field in part.fields) or _parts_with_lists(part)
-    }
+def _layout(described: Descriptor) -> _Layout:
+    """No request's type contains itself."""
+    layout = _Layout({}, set())
+    for field in described.fields:
+        key, part = field.number << 3 | _DELIMITED, field.message_type
+        if part is None:
+            if field.is_repeated and field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
+                layout.packed.add(key)
+        elif any(each.is_repeated for each in part.fields) or _layout(part).parts:
+            layout.parts[key] = _layout(part)
+    return layout
 
 
-def _fields(data: bytes, position: int, end: int, described: Descriptor) -> Iterator[bool]:
-    """Once for each field, and for each within those that have lists. What is malformed is left to the decoder."""
-    parts = _parts_with_lists(described)
-    while position < end:
-        yield True
-        key, position = _number_at(data, position)
-        if key & 7 == _VARINT:
-            position = _number_at(data, position)[1]
-        elif key & 7 == _DELIMITED:
-            size, position = _number_at(data, position)
-            if part := parts.get(key >> 3):
-                yield from _fields(data, position, min(position + size, end), part)
-            position += size
-        else:
-            position += _FIXED_BYTES.get(key & 7, 0)
+def count_fields(data: bytes, described: Descriptor) -> int:
+    """With those in its parts that have lists. It stops soon after the limit, and leaves faults to the decoder."""
+    count, unread = 0, [(0, len(data), _layout(described))]
+    while unread:
+        position, end, (parts, packed) = unread.pop()
+        while position + 1 < end and count <= MOST_FIELDS:
+            count += 1
+            # Most keys and sizes have one byte, and a call for each would cost more than the rest of a submit.
+            key, position = data[position], position + 1
+            if key > _ONE_BYTE:
+                key, position = _number_at(data, position - 1)
+            if key & 7 == _DELIMITED and position < end:
+                size, position = data[position], position + 1
+                if size > _ONE_BYTE:
+                    size, position = _number_at(data, position - 1)
+                if key in parts:
+                    unread.append((position, min(position + size, end), parts[key]))
+                elif key in packed and position + size <= end:
+                    count += size  # An entry takes at least a byte.
+                position += size
+            elif key & 7 == _VARINT:
+                position = _number_at(data, position)[1]
+            else:  # The fields of a group follow its start, and are counted as if they stood outside.
+                position += _FIXED_BYTES.get(key & 7, 0)
+    return count
 
 
 def _number_at(data: bytes, position: int) -> tuple[int, int]:
