@@ -44,7 +44,7 @@ class Renewable[T]:
                 self.current = await self._thread.run(lambda: self._successor(contents))
                 self._in_use, self.problem = contents, None
                 log.info("loaded renewed TLS files", setting=self._setting)
-        except UserError as error:
+        except Exception as error:  # Neither an odd file nor a lack of threads may stop the router.
             if str(error) != self.problem:
                 log.warning("the old TLS files stay in use", setting=self._setting, reason=str(error))
             self.problem = str(error)

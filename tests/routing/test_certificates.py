@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import threading
 from types import SimpleNamespace
 
 import aiohttp
@@ -138,3 +139,29 @@ async def test_a_failed_handshake_is_counted_and_a_bare_connection_is_not(tls):
     writer.close()
     await until(lambda: any(each.get("kind") == "tls" for each in tls.logged))
     assert 'refusals_total{kind="tls",port="http"} 1.0' in await tls.metrics()
+
+
+async def test_a_lack_of_threads_only_delays_a_renewal(tmp_path, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    (chain := tmp_path / "chain").write_text("old")
+    loaded = renewable.Renewable("chain", [chain], bytes.decode)
+    chain.write_text("new")
+    with monkeypatch.context() as short:
+        short.setattr(threading.Thread, "start", refuse)
+        await loaded.look()
+    assert (loaded.current, loaded.problem) == ("old", "can't start new thread")
+    for _ in range(2):
+        await loaded.look()
+    assert (loaded.current, loaded.problem) == ("new", None)
+
+
+async def test_a_successor_that_only_openssl_can_read_does_not_stop_the_router(tls):
+    new = issued(tls.authority)
+    third, second = b"\xa0\x03\x02\x01\x02", b"\xa0\x03\x02\x01\x01"  # versions of X.509
+    encoded = ssl.PEM_cert_to_DER_cert(new["tls_certificate"].read_text())
+    new["tls_certificate"].write_text(ssl.DER_cert_to_PEM_cert(encoded.replace(third, second, 1)))
+    tls.mounted.swap(**new)
+    await until(lambda: any("version" in each for each in reasons(tls)))
+    assert await tls.serves(tls.old)
