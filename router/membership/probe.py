@@ -9,7 +9,7 @@ from router.core.calls import NoReply, OwnTrouble, ToldToWait, Unavailable, Unre
 from router.core.federation import Federation
 from router.core.members.endpoints import Endpoint
 from router.core.members.member import Member
-from router.core.members.responsiveness import Lag, Wait
+from router.core.members.responsiveness import Wait
 from router.membership.load_reader import CALL_SECONDS, LoadReader
 from statestore.records import DrillKind, DrillPhase, Intent
 from yarnproto import errors
@@ -55,6 +55,7 @@ class Prober:
         wait = Wait(member.latency, member.active.heard_at)
         # Each RM has its own task, so that a hung one does not delay finding its successor.
         asking: dict[Endpoint, asyncio.Task[None]] = {}
+        was_unheard = False
         try:
             while True:
                 for endpoint in member.endpoints if member.is_unheard else [member.active]:
@@ -65,6 +66,9 @@ class Prober:
                     return done.pop().result()
                 wait.tick(_TICK_SECONDS, member.active.heard_at)
                 self._judge(wait)
+                if member.is_unheard and not was_unheard:
+                    self._federation.on_pause(member)
+                was_unheard = member.is_unheard
         finally:
             for task in asking.values():
                 task.cancel()
@@ -77,8 +81,6 @@ class Prober:
             member.note_lag(wait.lag)
             if wait.lag is not None:
                 log.info(f"a sub-cluster is {wait.lag.value}", sub_cluster=member.id)
-            if wait.lag == Lag.PAUSED:
-                self._federation.on_pause(member)
         if member.is_unheard or member.lag is not None:
             self._conclude()
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from router.client import YarnClient, launch
-from router.core.calls import Caller
+from router.core.calls import Caller, Unreachable
 from router.core.homes.search import Sighting
 from router.frontends.rest.adapter import MISSING_HEADER
 from statestore.backend import Document, StoreUnavailable
@@ -134,6 +134,25 @@ async def test_a_call_about_an_ended_job_waits_for_a_hung_rm_only_until_that_is_
     assert not any("summary" in each.diagnostics for each in await held)
     await until(lambda: not member.is_unheard)
     assert "summary" not in (await rig.client.report(ended)).diagnostics
+
+
+async def test_a_call_about_an_ended_job_is_answered_if_its_rm_falls_silent_before_a_pause_is_seen(empty_rig):
+    rig = empty_rig
+    rm = await rig.add("only")
+    await rig.start_router(hold_seconds=10)
+    ended = await rig.client.submit()
+    await rig.direct(rm).kill(ended)
+    await rig.sweep()
+    member = rig.federation.by_id["only"]
+    rm.freeze()
+    report = asyncio.create_task(rig.client.report(ended))
+    await until(
+        lambda: (
+            report.done() or any(key[0] == "alice" and each.pending for key, each in member.active.connections.items())
+        )
+    )
+    member.note_outcome(member.active, Unreachable("no connection within 2 s"))  # as another user's call finds
+    assert "only is not answering" in (await report).diagnostics
 
 
 async def test_a_wrong_hint_is_corrected_from_the_store(rig):
