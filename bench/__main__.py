@@ -92,7 +92,7 @@ def simulated_waits() -> None:
 
 
 @app.command(name="growing-jobs")
-def growth(*, seeds: int = 5) -> None:
+def growth(*, seeds: int = 3) -> None:
     """Time lost to waiting by jobs that grow, beside release 0.1.0 and one pooled cluster of the same size."""
     growing_jobs.run(seeds)
 

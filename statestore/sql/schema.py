@@ -17,7 +17,6 @@ def stored_format(connection: Connection) -> int | None:
 
 
 def migrate(connection: Connection) -> None:
-    # Imported here because most starts need no migration, and Alembic is slow to load.
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(config, "head")
