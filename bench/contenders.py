@@ -14,8 +14,9 @@ import psutil
 from bench.canned import CannedMember
 from localhadoop import Distribution, HadoopRouter
 from localhadoop.client import YarnClient
-from localhadoop.distribution import fetch_router_classpath
+from localhadoop.distribution import ROUTER_VERSION, fetch_router_classpath
 from localhadoop.hadoop_router import SERVER_JVM_FLAGS
+from localhadoop.java import java_command
 from localhadoop.network import AddressPool
 from localhadoop.zookeeper import ZooKeeper
 from localrouter.child_process import RouterProcess
@@ -81,7 +82,8 @@ def hadoops(members: Sequence[CannedMember]) -> Iterator[Contender]:
         zookeeper = ZooKeeper(directory / "zookeeper", pool.reserve(), Distribution.fetch())
         stack.callback(zookeeper.stop)
         zookeeper.start(("-Xmx2g",))
-        register = ["java", "-cp", fetch_router_classpath(), str(Path(__file__).parent / "java/RegisterMembers.java")]
+        source = str(Path(__file__).parent / "java/RegisterMembers.java")
+        register = java_command(source, [fetch_router_classpath()], (), ROUTER_VERSION)
         entries = [f"{member.name},{member.address},{member.web_address}" for member in members]
         subprocess.run([*register, zookeeper.address, *entries], check=True, capture_output=True)
         client = YarnClient(directory / "clients", Distribution.fetch(), {})

@@ -16,7 +16,7 @@ from localhadoop.cache import cached_directory
 from localhadoop.java import FAST_START_FLAGS, java_environment
 from localhadoop.loopback import no_dns_flag
 
-VERSION = "2.3.0"
+VERSION = "2.4.0"
 
 # Maven does not offer flink-dist. The first wheel has the scripts, and the second has the jars.
 _WHEELS = (f"apache-flink=={VERSION}", f"apache-flink-libraries=={VERSION}")
@@ -64,7 +64,9 @@ class Flink:
 
 def _download(home: Path) -> None:
     wheels = home / "wheels"
-    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"--dest={wheels}", *_WHEELS]
+    # Flink has no wheel for this Python, and the files that are wanted are the same in each.
+    any_wheel = ("--no-deps", "--only-binary=:all:", "--python-version=3.12")
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", *any_wheel, f"--dest={wheels}", *_WHEELS]
     result = subprocess.run(pip, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise LocalHadoopError(f"pip could not fetch Flink: {result.stderr.strip()}")

@@ -11,13 +11,13 @@ from localhadoop.cache import fetch_jars
 from localhadoop.distribution import fetch_site_classpath
 from localhadoop.xmlfiles import Properties
 
-VERSION = "4.1.0"
+VERSION = "4.2.0"
 
 _ARTIFACTS = (
     f"org.apache.hive:hive-exec:{VERSION}",
     f"org.apache.hive:hive-metastore:{VERSION}",
     "org.datanucleus:datanucleus-api-jdo:6.0.5",
-    "org.datanucleus:datanucleus-rdbms:6.0.10",
+    "org.datanucleus:datanucleus-rdbms:6.0.11",
 )
 # Hive depends on other releases of these, and on a second logging back end.
 _LEFT_OUT = ("hadoop-", "tez-", "slf4j-", "reload4j-", "log4j-slf4j-", "log4j-1.2-")

@@ -8,18 +8,23 @@ from pathlib import Path
 
 from localhadoop import Command, LocalHadoopError
 from localhadoop.cache import cached_directory
-from localhadoop.java import SMALL_JVM_FLAGS, java_command, java_environment, java_executable
+from localhadoop.java import SMALL_JVM_FLAGS, java_command, java_environment, java_home
 from localhadoop.loopback import no_dns_flag
 
 Classpath = Sequence[str | Path]
 
 
 def client_command(
-    main_class: str, args: Iterable[str], classpath: Classpath, user: str, flags: Iterable[str] = ()
+    main_class: str,
+    args: Iterable[str],
+    classpath: Classpath,
+    user: str,
+    flags: Iterable[str] = (),
+    hadoop_version: str | None = None,
 ) -> Command:
     """The command line names the user, so it means the same when a container runs it."""
     options = [*SMALL_JVM_FLAGS, no_dns_flag(), f"-DHADOOP_USER_NAME={user}", f"-Duser.name={user}", *flags]
-    return Command([*java_command(main_class, classpath, options), *args], java_environment())
+    return Command([*java_command(main_class, classpath, options, hadoop_version), *args], java_environment())
 
 
 def program_jar(source_file: Path, classpath: Classpath) -> Path:
@@ -37,9 +42,9 @@ def program_jar(source_file: Path, classpath: Classpath) -> Path:
 
 
 def _jdk_tool(tool: str, *arguments: str | Path) -> None:
-    program = java_executable().with_name(tool)
+    program = java_home() / "bin" / tool
     if not program.exists():
-        raise LocalHadoopError(f"there is no {program}: install a Java 17 JDK")
+        raise LocalHadoopError(f"there is no {program}: install a Java 25 JDK")
     result = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise LocalHadoopError(f"{tool} failed:\n{result.stdout}{result.stderr}")

@@ -9,7 +9,8 @@ from pathlib import Path
 import platformdirs
 
 from localhadoop.errors import LocalHadoopError
-from localhadoop.java import java_executable, require_program
+from localhadoop.java import java_home
+from localhadoop.programs import require_program
 from localhadoop.xmlfiles import pom_xml
 
 
@@ -37,10 +38,10 @@ def fetch_jars(label: str, artifacts: Sequence[str], *, transitive: bool = True)
     pom = pom_xml(artifacts)
 
     def download(directory: Path) -> None:
-        java_executable()  # Without Java, Maven's own complaint is less clear.
+        java_home()  # Without Java, Maven's own complaint is less clear.
         (directory / "pom.xml").write_text(pom)
         command = [
-            str(require_program("mvn", "Apache Maven (Debian: maven)")),
+            str(require_program("mvn", "Apache Maven 3.10")),
             "--batch-mode",
             "--quiet",
             "dependency:copy-dependencies",

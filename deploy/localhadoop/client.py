@@ -114,7 +114,7 @@ class YarnClient:
         flags = [*SMALL_JVM_FLAGS, *jvm_flags(self.kdc), f"-Duser.home={home}", f"-Djava.io.tmpdir={home}"]
         flags += [no_dns_flag()] if self.site_files else []
         environment = java_environment() | self._identity(user, home)
-        return Command([*java_command(program, classpath, flags), *arguments], environment)
+        return Command([*java_command(program, classpath, flags, self.distribution.version), *arguments], environment)
 
     def _identity(self, user: str | None, home: Path) -> dict[str, str]:
         if self.kdc is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from localhadoop.client import YarnClient
 from localhadoop.confdir import core_site, prefixed, write_conf_dir
 from localhadoop.daemons import Daemon, wait_for
-from localhadoop.distribution import fetch_router_classpath
+from localhadoop.distribution import ROUTER_VERSION, fetch_router_classpath
 from localhadoop.errors import LocalHadoopError
 from localhadoop.java import java_command
 from localhadoop.network import AddressPool, is_listening
@@ -91,7 +91,7 @@ class HadoopRouter(Daemon):
         }
         write_conf_dir(self.conf_dir, {"core-site": core_site(self.directory), "yarn-site": own}, _LOG_LEVELS)
         classpath = [str(self.conf_dir), fetch_router_classpath()]
-        self._spawn([*command_prefix, *java_command(f"{_ROUTER}.Router", classpath, jvm_flags)])
+        self._spawn([*command_prefix, *java_command(f"{_ROUTER}.Router", classpath, jvm_flags, ROUTER_VERSION)])
 
     def start(self, command_prefix: Sequence[str] = (), *, yarn_site: Properties | None = None) -> None:
         """Launch it and wait until it serves."""

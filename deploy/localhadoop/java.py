@@ -1,12 +1,13 @@
 """Finding Java and building its command lines."""
 
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from localhadoop.errors import LocalHadoopError
+from localhadoop.programs import programs_of, require_program
 
+# The older releases that run here ask for the current user with Subject.getSubject, which Java 25 refuses.
+_FIRST_HADOOP_FOR_JAVA_25 = (3, 5)
 # Hadoop's web applications, and before 3.4 much else, reflect on the JDK's internals.
 REQUIRED_FLAGS = (
     "--add-opens=java.base/java.lang=ALL-UNNAMED",
@@ -16,23 +17,23 @@ FAST_START_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerf
 SMALL_JVM_FLAGS = (*FAST_START_FLAGS, "-Xmx512m")
 
 
-def require_program(program: str, package: str) -> Path:
-    found = shutil.which(program)
-    if found is None:
-        raise LocalHadoopError(f"`{program}` is not on the PATH: install {package}")
-    return Path(found)
+def java_home(hadoop_version: str | None = None) -> Path:
+    """The JDK on the PATH, unless it is to run a Hadoop release that needs Java 17."""
+    if hadoop_version and tuple(map(int, hadoop_version.split("."))) < _FIRST_HADOOP_FOR_JAVA_25:
+        java = programs_of("openjdk=17") / "java"
+    else:
+        java = require_program("java", "a Java 25 JDK")
+    return java.resolve().parents[1]
 
 
-def java_executable() -> Path:
-    return require_program("java", "a Java 17 JDK (Debian: openjdk-17-jdk-headless)").resolve()
-
-
-def java_command(main_class: str, classpath: Iterable[str | Path], flags: Iterable[str]) -> list[str]:
+def java_command(
+    main_class: str, classpath: Iterable[str | Path], flags: Iterable[str], hadoop_version: str | None = None
+) -> list[str]:
     joined = os.pathsep.join(map(str, classpath))
-    return [str(java_executable()), *REQUIRED_FLAGS, *flags, "-cp", joined, main_class]
+    return [str(java_home(hadoop_version) / "bin/java"), *REQUIRED_FLAGS, *flags, "-cp", joined, main_class]
 
 
 def java_environment() -> dict[str, str]:
     """This process's environment, without the settings of any other Hadoop installation."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("HADOOP_", "YARN_"))}
-    return kept | {"JAVA_HOME": str(java_executable().parents[1])}
+    return kept | {"JAVA_HOME": str(java_home())}

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from localhadoop.cache import cached_directory, fetch_jars
 from localhadoop.errors import LocalHadoopError
-from localhadoop.java import java_executable
+from localhadoop.java import java_home
 from localhadoop.network import LOOPBACK
 
 _SOURCE = Path(__file__).with_name("LoopbackAgent.java")
-_JAVASSIST = "org.javassist:javassist:3.30.2-GA"
+_JAVASSIST = "org.javassist:javassist:3.33.0-GA"
 _MANIFEST = "Premain-Class: LoopbackAgent\nCan-Redefine-Classes: true\nClass-Path: javassist.jar\n"
 
 
@@ -42,11 +42,12 @@ def loopback_agent_jar() -> Path:
 def _build(directory: Path) -> None:
     (javassist,) = fetch_jars("javassist", [_JAVASSIST]).glob("*.jar")
     shutil.copy(javassist, directory / "javassist.jar")
-    javac = [str(java_executable()), "--module", "jdk.compiler/com.sun.tools.javac.Main"]
-    options = ["-source", "17", "-target", "17", "-cp", str(javassist), "-d", str(directory)]
+    javac = [str(java_home() / "bin/java"), "--module", "jdk.compiler/com.sun.tools.javac.Main"]
+    # The nodes of older Hadoop releases load it too.
+    options = ["--release", "17", "-cp", str(javassist), "-d", str(directory)]
     compiled = subprocess.run([*javac, *options, str(_SOURCE)], capture_output=True, text=True, check=False)
     if compiled.returncode != 0:
-        raise LocalHadoopError(f"could not compile {_SOURCE.name}; install a Java 17 JDK\n{compiled.stderr}")
+        raise LocalHadoopError(f"could not compile {_SOURCE.name}; install a Java 25 JDK\n{compiled.stderr}")
     with zipfile.ZipFile(directory / "agent.jar", "w") as jar:
         jar.writestr("META-INF/MANIFEST.MF", _MANIFEST)
         jar.write(directory / "LoopbackAgent.class", "LoopbackAgent.class")

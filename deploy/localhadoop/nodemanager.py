@@ -6,7 +6,7 @@ from pathlib import Path
 from localhadoop.confdir import Files, core_site, layered, prefixed, write_conf_dir
 from localhadoop.daemons import Daemon
 from localhadoop.distribution import Distribution
-from localhadoop.java import FAST_START_FLAGS, REQUIRED_FLAGS, SMALL_JVM_FLAGS, java_command
+from localhadoop.java import FAST_START_FLAGS, REQUIRED_FLAGS, SMALL_JVM_FLAGS, java_command, java_home
 from localhadoop.kdc import Kdc
 from localhadoop.kerberos import jvm_flags
 from localhadoop.loopback import host_flags, loopback_agent_jar
@@ -31,6 +31,7 @@ class NodeManager(Daemon):
         on_loopback = host_flags(self.host) or [f"-javaagent:{loopback_agent_jar()}"]
         flags = [*REQUIRED_FLAGS, *FAST_START_FLAGS, *jvm_flags(kdc), *on_loopback]
         self._environment = {
+            "JAVA_HOME": str(java_home(distribution.version)),
             "HADOOP_CONF_DIR": str(self.conf_dir),
             "HADOOP_COMMON_HOME": str(self._hadoop_home),
             "HADOOP_YARN_HOME": str(self._hadoop_home),
@@ -48,7 +49,7 @@ class NodeManager(Daemon):
             "resource.cpu-vcores": spec.node_vcores,
             "local-dirs": str(self.directory / "local"),
             "log-dirs": str(self.container_logs),
-            "env-whitelist": ",".join(["JAVA_HOME", "PATH", "LANG", *self._environment]),
+            "env-whitelist": ",".join(["PATH", "LANG", *self._environment]),
             "aux-services": "mapreduce_shuffle",
             "aux-services.mapreduce_shuffle.class": "org.apache.hadoop.mapred.ShuffleHandler",
             "pmem-check-enabled": False,
@@ -71,7 +72,9 @@ class NodeManager(Daemon):
     def launch(self) -> None:
         """Start the process, unless it is running, and do not wait for it."""
         classpath = [str(self.conf_dir), self._distribution.classpath]
-        self._spawn(java_command(_MAIN_CLASS, classpath, SMALL_JVM_FLAGS), self._environment)
+        self._spawn(
+            java_command(_MAIN_CLASS, classpath, SMALL_JVM_FLAGS, self._distribution.version), self._environment
+        )
 
     def _link_hadoop_home(self) -> None:
         """Put the jars where the default yarn.application.classpath looks, so no client need set it."""

@@ -87,7 +87,7 @@ class ResourceManager(Daemon):
     def launch(self) -> None:
         """Start the process, unless it is running, and do not wait for it."""
         flags = [*self._spec.rm_jvm_flags, *jvm_flags(self._kdc), *host_flags(self.host)]
-        self._spawn(java_command(_MAIN_CLASS, self._classpath, flags))
+        self._spawn(java_command(_MAIN_CLASS, self._classpath, flags, self._spec.version))
 
     def is_active(self) -> bool:
         return self.running and self._get("/isActive") is not None

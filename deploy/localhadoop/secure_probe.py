@@ -4,8 +4,8 @@ import subprocess
 from collections.abc import Mapping
 
 from localhadoop.authority import Authority
-from localhadoop.java import require_program
 from localhadoop.network import is_listening
+from localhadoop.programs import require_program
 
 
 def secure_get(address: str, path: str, login: Mapping[str, str], authority: Authority | None) -> bytes | None:

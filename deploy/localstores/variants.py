@@ -6,7 +6,7 @@ from pathlib import Path
 
 from localhadoop.daemons import wait_for
 from localhadoop.network import LOOPBACK, is_listening
-from localstores.conda import programs_of
+from localhadoop.programs import programs_of
 from localstores.servers import PASSWORD, UNPRIVILEGED, PostgreSQL, Redis, StoreServer
 
 

@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -36,7 +37,8 @@ from tests.deploy.helpers import (
 pytestmark = [pytest.mark.real, pytest.mark.full]
 
 PREFIX = "/opt/yarn-router"
-SYSTEM_PATH = "/usr/bin:/bin"
+# This Python stands for the base image's. Every user must be able to read it.
+SYSTEM_PATH = f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"
 PASSWORD = "needs/no@escaping#"
 UID, GID = map(int, image_values("USER")[0].split(":"))
 AS_USER = {"user": UID, "group": GID, "extra_groups": []} if os.geteuid() == 0 else {}
@@ -154,8 +156,7 @@ def test_the_image_serves_as_a_user_without_privileges(container):
 
 
 def test_the_image_has_only_pinned_versions(image):
-    # redis needs async-timeout before Python 3.11.3: on Debian 12, but not in the base image.
-    installed = run(image / "bin/pip", "freeze", "--exclude=yarn-router", "--exclude=async-timeout").stdout.splitlines()
+    installed = run(image / "bin/pip", "freeze", "--exclude=yarn-router").stdout.splitlines()
     assert set(installed) <= set((PROJECT / "constraints.txt").read_text().splitlines())
 
 

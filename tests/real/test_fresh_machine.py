@@ -1,6 +1,7 @@
-"""The README's first two commands, on a Debian that has only Python, git and make, and micromamba for the tests.
+"""The README's first two commands, on a bare Debian with git, make, and what the README asks users to install.
 
-It tries the last commit, and downloads from wherever this machine's apt, pip, Maven and micromamba do.
+Those programs are copies of this machine's. It tries the last commit, and downloads from wherever this machine's
+apt, pip, Maven and micromamba do.
 """
 
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from localhadoop.java import require_program
+from localhadoop.java import java_home
+from localhadoop.programs import require_program
 from tests.demo import printed_commands, read_welcome
 
 PROJECT = Path(__file__).parents[2]
@@ -24,7 +26,8 @@ ON_STORES, ON_HADOOP = "test_the_first_insert_wins", "test_arguments_and_variabl
 SYSTEM = platform.freedesktop_os_release() if sys.platform == "linux" else {}
 DOWNLOAD_VARIABLES = {name: value for name, value in os.environ.items() if re.match("(?i)pip_|.*_proxy$", name)}
 PROCESS = {
-    "env": DOWNLOAD_VARIABLES | {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"},
+    "env": DOWNLOAD_VARIABLES
+    | {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"},
     "stdin": subprocess.DEVNULL,
     "stdout": subprocess.PIPE,
     "stderr": subprocess.STDOUT,
@@ -63,15 +66,23 @@ def copy_download_settings(root):
     (root / "etc/apt/apt.conf.d/downloads").write_text(run("apt-config", "dump", *options))
 
 
+def install(root, *programs):
+    """Copies the installation that has these programs in its `bin`, and puts them on the PATH."""
+    run("cp", "--archive", "--dereference", "--parents", programs[0].resolve().parents[1], root)
+    for program in programs:
+        (root / "usr/local/bin" / program.name).symlink_to(program.resolve())
+
+
 @pytest.fixture
 def root(tmp_path):
     root, release = tmp_path / "debian", SYSTEM["VERSION_CODENAME"]
     in_use = ("--no-release-info", "--format=$(REPO_URI)", f"Release: {release}", "Component: main")
     mirror = run("apt-get", "indextargets", *in_use).split()[0]
     try:
-        bare = ("--variant=minbase", "--include=python3,git,make")
+        bare = ("--variant=minbase", "--include=ca-certificates,git,make")
         run(*ISOLATED, "debootstrap", *bare, release, root, mirror)
         copy_download_settings(root)
+        run(*typed(root, "/", "update-ca-certificates"))
         # It shares this machine's network, so packages must not start their servers.
         (root / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
         (root / "usr/sbin/policy-rc.d").chmod(0o755)
@@ -90,6 +101,8 @@ def typed(root, directory, command):
 
 
 def test_make_demo_its_printed_commands_and_make_test(root):
+    assert "needs Python 3.15 or newer" in run(*typed(root, "/yarn-router", "! make demo"))
+    install(root, Path(sys.executable).with_name("python3"))
     with subprocess.Popen(typed(root, "/yarn-router", "make demo"), **PROCESS) as demo:
         try:
             outputs = [run(*typed(root, "/", command)) for command in printed_commands(read_welcome(demo))]
@@ -104,5 +117,8 @@ def test_make_demo_its_printed_commands_and_make_test(root):
     # `make check` goes first, or it would find all that it needs installed.
     some_tests = f"PYTEST_ADDOPTS='-rp -k \"{ON_STORES} or {ON_HADOOP}\"'"
     assert ON_STORES in run(*typed(root, "/yarn-router", f"{some_tests} make check"))
+    assert "needs Java 25 or newer" in run(*typed(root, "/yarn-router", "! make test"))
+    install(root, java_home() / "bin/java", java_home() / "bin/javac")
+    install(root, require_program("mvn", "it"))
     shutil.copy(require_program("micromamba", "it"), root / "usr/bin")
     assert ON_HADOOP in run(*typed(root, "/yarn-router", f"{some_tests} make test"))

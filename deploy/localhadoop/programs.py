@@ -1,18 +1,25 @@
-"""Servers that Debian lacks, from conda-forge."""
+"""Other people's programs: from the PATH, or from conda-forge if Debian lacks them."""
 
 import fcntl
+import shutil
 import subprocess
 from pathlib import Path
 
 import platformdirs
 
 from localhadoop.errors import LocalHadoopError
-from localhadoop.java import require_program
+
+
+def require_program(program: str, package: str) -> Path:
+    found = shutil.which(program)
+    if found is None:
+        raise LocalHadoopError(f"`{program}` is not on the PATH: install {package}")
+    return Path(found)
 
 
 def programs_of(*packages: str) -> Path:
     """The directory with the programs of each "name=version". They are installed once, into the user's cache."""
-    cache = platformdirs.user_cache_path("yarn-router") / "stores"
+    cache = platformdirs.user_cache_path("yarn-router") / "programs"
     cache.mkdir(parents=True, exist_ok=True)
     prefix = cache / packages[0].replace("=", "-")
     # Packages have their place written into them, so they cannot be installed elsewhere and then moved.
