@@ -75,6 +75,8 @@ def is_too_large(error: HadoopError) -> bool:
     return error.class_name == YARN and _TOO_LARGE in error.message and _ASK_FOR_LESS in error.message
 
 
-def reply_too_large(limit: int, what: str = "The ResourceManager's reply") -> HadoopError:
+def reply_too_large(
+    limit: int, what: str = "The ResourceManager's reply", scope: str = "for one message"
+) -> HadoopError:
     """Asking again would not help, so it is of a class that no client retries."""
-    return HadoopError(YARN, f"{what} {_TOO_LARGE} {limit:,} bytes for one message. {_ASK_FOR_LESS}")
+    return HadoopError(YARN, f"{what} {_TOO_LARGE} {limit:,} bytes {scope}. {_ASK_FOR_LESS}")

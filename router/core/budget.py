@@ -6,7 +6,8 @@ Work that may bring large answers runs in a `Room`. Three rules keep the rooms w
    asked, so nothing piles up on their side either.
 2. Work that outgrows its room, and finds no more space, drops all that it has and waits for a room of the right size.
    Nothing waits while it holds a part, so there is no deadlock, and no connection to an RM is left unread.
-3. A room that is larger than the budget is given when there is no other.
+3. A room that is larger than the budget is given when there is no other. But work fails if the RMs' answers alone,
+   before any copy is made, are larger than the budget.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from cachetools import LRUCache
 
 from router.core.backlog import Backlog
+from yarnproto.errors import reply_too_large
 
 # Answers up to this size never wait. The limits on calls in flight bound them.
 SMALL_BYTES = 65536
@@ -46,18 +48,24 @@ class Room:
         self._growth = growth
         self.user = user
         self.held_bytes = 0
+        self._copied_bytes = 0  # among those
         # With those for which there was no space.
         self.peak_bytes = 0
         self.is_open = True
+        # No room would be large enough.
+        self.is_over_limit = False
 
     @property
     def is_in_the_way(self) -> bool:
         """Whether another user waits for space."""
         return self._budget.blocked_user not in (None, self.user)
 
-    def take(self, byte_count: int) -> bool:
+    def take(self, byte_count: int, *, is_copy: bool = False) -> bool:
         """Counts bytes of an answer, and says whether they may be kept."""
         self.held_bytes += byte_count
+        self._copied_bytes += byte_count if is_copy else 0
+        if self.held_bytes - self._copied_bytes > self._budget.most_bytes:
+            self.is_open, self.is_over_limit = False, True
         self.peak_bytes = max(self.peak_bytes, self.held_bytes)
         self.is_open = self.is_open and self._budget.enlarge(self, self.space_for(self.held_bytes))
         return self.is_open
@@ -70,7 +78,9 @@ class Room:
         self.peak_bytes = max(self.peak_bytes, self.held_bytes + byte_count)
 
     def check(self) -> None:
-        """Raises Outgrown if anything was not kept."""
+        """Raises Outgrown if anything was not kept, or HadoopError if it never could be."""
+        if self.is_over_limit:
+            raise reply_too_large(self._budget.most_bytes, "The answer", "in the router's limits.buffered_bytes")
         if not self.is_open:
             raise Outgrown
 
@@ -97,7 +107,7 @@ _Turn = tuple[Room, int, "asyncio.Future[None]"]
 class Budget:
     def __init__(self, most_bytes: int, largest_request: int = 0) -> None:
         """Such a request may come in however full the rooms are."""
-        self._most_bytes = most_bytes
+        self.most_bytes = most_bytes
         self._spared = int(most_bytes * _SPARED_SHARE)
         self._rooms: dict[Room, int] = {}
         self._by_user: Counter[str] = Counter()
@@ -163,6 +173,8 @@ class Budget:
         except Exception:
             for each in (key, (key, user)):
                 self._sizes[each] = max(self._sizes.get(each, 0), room.peak_bytes)
+                if room.is_over_limit:  # The next such call must not have all other rooms cleared, only to fail.
+                    del self._sizes[each]
             raise
         finally:
             self.end_scouting(room)
@@ -227,12 +239,12 @@ class Budget:
     def _has_space(self, room: Room, size: int) -> bool:
         in_others = self._in_rooms - self._rooms.get(room, 0)
         outside = self._pinned + max(self._spared, self.backlog.held_bytes)
-        return not in_others or in_others + size + outside <= self._most_bytes
+        return not in_others or in_others + size + outside <= self.most_bytes
 
     def _is_fair(self, room: Room, size: int) -> bool:
         """A user's further rooms leave half of the space to others, since slow readers may keep them long."""
         in_others = self._by_user[room.user] - self._rooms.get(room, 0)
-        return not in_others or in_others + size <= (self._most_bytes - self._spared) // 2
+        return not in_others or in_others + size <= (self.most_bytes - self._spared) // 2
 
     def enlarge(self, room: Room, size: int) -> bool:
         if size <= self._rooms.get(room, 0):
@@ -261,7 +273,7 @@ class Budget:
 
     def pin(self, byte_count: int) -> bool:
         """For bytes that cannot wait, such as a request's. Rooms make way. Says whether they fit the budget at all."""
-        if self._pinned and self._pinned + byte_count > self._most_bytes:
+        if self._pinned and self._pinned + byte_count > self.most_bytes:
             return False
         self._pinned += byte_count
         return True

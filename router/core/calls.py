@@ -65,7 +65,7 @@ class OwnTrouble(NotSent):
 
 
 class NoRoom(Unavailable):
-    """The answer was dropped as it came. Its room has seen that, and has the question asked again."""
+    """The answer was dropped as it came. Its room has seen that, and has the question asked again or fails it."""
 
 
 class NoReply(Unavailable):
@@ -103,10 +103,10 @@ def counted(caller: Caller, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def keep_in_room(caller: Caller, byte_count: int) -> None:
-    """Counts what the router has made itself for an answer. Raises Outgrown."""
+def keep_in_room(caller: Caller, byte_count: int, *, is_copy: bool = False) -> None:
+    """Counts what the router has made itself for an answer. Raises as `Room.check` does."""
     if caller.room is not None:
-        caller.room.take(byte_count)
+        caller.room.take(byte_count, is_copy=is_copy)
         caller.room.check()
 
 

@@ -38,7 +38,11 @@ class RestEndpoint(TaskEndpoint):
         index = member.active_position
         likely = self._active or "".join(member.web_addresses[index : index + 1])
         for base_url in sorted(member.web_addresses, key=lambda each: each != likely):
-            outcome = await self._ask(base_url, caller, wanted, deadline)
+            long_answer = LongAnswer(caller.room)
+            try:
+                outcome = await self._ask(base_url, caller, wanted, deadline, long_answer)
+            finally:
+                long_answer.drop()
             if not isinstance(outcome, NotSent):
                 self._active = "" if isinstance(outcome, NoReply) else base_url
                 break
@@ -48,12 +52,13 @@ class RestEndpoint(TaskEndpoint):
         super().disconnect()
         self._active = ""
 
-    async def _ask(self, base_url: str, caller: Caller, wanted: WebRequest, deadline: float) -> Outcome:
+    async def _ask(
+        self, base_url: str, caller: Caller, wanted: WebRequest, deadline: float, long_answer: LongAnswer
+    ) -> Outcome:
         headers = {"Accept": _TYPES[wanted.wants_xml]}
         if wanted.verb != "GET":
             headers["Content-Type"] = _TYPES[wanted.body_is_xml]
         query = [(each.name, each.value) for each in wanted.query]
-        long_answer = LongAnswer(caller.room)
         options = {
             "headers": headers,
             "data": wanted.body or None,
@@ -92,6 +97,8 @@ async def _start_of_body(long_answer: LongAnswer, response: aiohttp.ClientRespon
     while piece:
         long_answer.expect(len(piece))
         long_answer.add(piece)
+        if long_answer.is_in_vain:
+            break
         del piece  # Hundreds of members' answers may wait here.
         await next_turn()
         piece = await response.content.readany()

@@ -206,6 +206,7 @@ class _RmConnection(asyncio.Protocol):
         self._identity = identity
         self._transport: asyncio.Transport | None = None
         self._frames = ReplyReader(SMALL_BYTES, self._receiver_for)
+        self._arriving: LongAnswer | None = None
         self._pause: asyncio.Task[None] | None = None
         self._outbox: list[bytes] = []
         self._unsent: dict[int, bytes] = {}
@@ -322,6 +323,7 @@ class _RmConnection(asyncio.Protocol):
         room = self.pending[call_id][2] if call_id in self.pending else None
         answer, left = LongAnswer(room), size
         answer.expect(size)
+        self._arriving = answer
         if room is not None and getattr(self._transport, "layer", None):
             room.note_copies(_UNWRAPPING_COPIES * size)
 
@@ -333,6 +335,8 @@ class _RmConnection(asyncio.Protocol):
                 if not left:
                     self._free_ids.append(call_id)
                     self._end_call(call_id, answer.end() or NoRoom())
+            if not left:
+                answer.drop()  # Its call may have ended first.
             if left and self._transport is not None and self._pause is None:
                 # Hundreds of RMs may answer at once, and the event loop would read all that each has sent in one turn.
                 self._transport.pause_reading()
@@ -374,6 +378,8 @@ class _RmConnection(asyncio.Protocol):
             return
         self._closed = True
         self._frames.drop_partial()
+        if self._arriving is not None:
+            self._arriving.drop()
         self._forget()
         if self._transport is not None:
             self._transport.abort()

@@ -11,9 +11,9 @@ import pytest
 from bench.canned import canned_members
 from localrouter.child_process import RouterProcess, peak_memory_bytes
 from localrouter.driver import Driver
-from tests.rig import until
+from tests.rig import fails_with, until
 from tests.wire import CODEC, read_frame
-from yarnproto import grpc_mapping, pb
+from yarnproto import errors, grpc_mapping, pb
 from yarnproto.addresses import Address
 
 pytestmark = pytest.mark.slow
@@ -108,5 +108,12 @@ async def test_lists_wait_their_turn_within_the_budget_and_a_stalled_reader_give
     assert await site.metric("waiting_calls") == 0
 
 
-async def test_a_list_that_is_larger_than_the_budget_goes_through(site):
-    assert await site.count("rpc", "alice", 200_000) == 200_000
+async def test_a_list_over_the_budget_fails_within_it_and_one_that_just_fits_goes_through(site):
+    url = f"http://{site.router.addresses['http']}/ws/v1/cluster/apps?applicationTypes={8 * LENGTHS['http']}"
+    async with aiohttp.request("GET", url) as response:
+        assert response.status == 400
+        assert "limits.buffered_bytes. Ask for less." in await response.text()
+    with Driver(site.router.rpc, "alice") as driver, fails_with(errors.YARN, "limits.buffered_bytes"):
+        await driver.applications(application_types=["200000"])
+    assert peak_memory_bytes(site.router.pid) - site.resting < 1.25 * BUDGET
+    assert await site.count("rpc", "alice", 120_000) == 120_000

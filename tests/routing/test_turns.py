@@ -7,8 +7,9 @@ import pytest
 
 from router.client import launch
 from tests.mishaps import intercept
-from tests.rig import until
-from yarnproto import ids, pb
+from tests.rig import fails_with, until
+from tests.routing.test_long_lists import stock
+from yarnproto import errors, ids, pb
 
 MB = 1_000_000
 
@@ -109,3 +110,43 @@ async def test_containers_that_find_no_memory_wait_their_turn_but_keep_none_for_
     await until(lambda: any("is not answering" in call.obstacle for call in rig.server.dispatcher.waiting))
     assert rig.budget.used_bytes == 0
     asking.cancel()
+
+
+@pytest.mark.parametrize("path", ["/ws/v1/cluster/apps", "/console/api/nodes", "grpc"])
+async def test_answers_that_are_together_over_the_budget_fail_the_call_at_once(tight_rig, path):
+    rig = tight_rig
+    for rm in (rig.east, rig.west):
+        stock(rm, 1, application_name="n" * 3 * MB)
+        nodes = pb.GetClusterNodesResponseProto(nodeReports=[pb.NodeReportProto(health_report="h" * 3 * MB)])
+        rm.cluster.handlers["getClusterNodes"] = lambda *_, nodes=nodes: nodes
+    if path == "grpc":
+        with fails_with(errors.YARN, "4,000,000 bytes in the router's limits.buffered_bytes"):
+            await rig.driver(f"grpc://{rig.server.grpc}").applications()
+    else:
+        async with aiohttp.request("GET", f"http://{rig.server.http}{path}?user.name=alice") as response:
+            assert 400 <= response.status < 500
+            assert "limits.buffered_bytes. Ask for less." in await response.text()
+    await until(lambda: rig.budget.used_bytes == 0)
+
+
+async def test_a_list_over_the_budget_is_swept_in_smaller_parts(tight_rig):
+    stocked = stock(tight_rig.east, 100, application_name="n" * 50_000)
+    await tight_rig.sweep()
+    assert {each.id for each in stocked} <= {each.id for each in await tight_rig.store.list_homes("east", closed=False)}
+
+
+async def test_an_answer_that_broke_off_does_not_count_against_its_repeat(tight_rig):
+    rig, broken = tight_rig, []
+    (stocked,) = stock(rig.east, 1, application_name="n" * 3 * MB)
+
+    def send_the_start_of_the_first_list(call):
+        if call.method.name == "getApplications" and not broken:
+            broken.append(call.reply.__self__)
+            broken[0].pause_writing()
+        handle(call)
+
+    handle = intercept(rig.east, send_the_start_of_the_first_list)
+    listing = asyncio.create_task(rig.client.applications())
+    await until(lambda: rig.budget.used_bytes)
+    broken[0].transport.abort()
+    assert stocked.id in await listing

@@ -11,6 +11,7 @@ from router.core import pieces
 from router.core.budget import Budget
 from router.core.pieces import GRACE_SECONDS, STALL_SECONDS, Pieces
 from tests.faults.world import VirtualTimeLoop
+from yarnproto import errors
 
 MB = 1_000_000
 
@@ -33,7 +34,7 @@ class Lists:
         self.most_used = 0
         self.answered = []
 
-    async def room_for(self, user, size, question="all"):
+    async def room_for(self, user, size, question="all", growth=1):
         async def work(room):
             self.asked += 1
             for _ in range(4):
@@ -42,7 +43,7 @@ class Lists:
                 self.most_used = max(self.most_used, self.budget.used_bytes)
             room.check()
 
-        _, room = await self.budget.run(user, question, 1, work)
+        _, room = await self.budget.run(user, question, growth, work)
         self.answered.append(user)
         return room
 
@@ -92,10 +93,10 @@ async def test_a_user_whose_room_ends_goes_behind_those_who_waited_for_it():
 
 
 @in_virtual_time
-async def test_a_list_over_the_budget_goes_alone_and_only_small_ones_pass_it():
+async def test_a_list_whose_copies_are_over_the_budget_goes_alone_and_only_small_ones_pass_it():
     lists = Lists()
     first = await lists.room_for("a", 10 * MB)
-    huge = asyncio.create_task(lists.room_for("b", 200 * MB, "huge"))
+    huge = asyncio.create_task(lists.room_for("b", 50 * MB, "huge", 4))
     await asyncio.sleep(5)
     later = asyncio.create_task(lists.ask("c", 10 * MB))
     await lists.ask("small", 1000, "few")
@@ -104,6 +105,18 @@ async def test_a_list_over_the_budget_goes_alone_and_only_small_ones_pass_it():
         await asyncio.sleep(5)
         assert lists.answered == ["a", "small", "b"]
     await later
+
+
+@in_virtual_time
+async def test_a_list_that_is_itself_over_the_budget_fails_each_time_without_waiting_for_a_room():
+    lists = Lists()
+    with closing(await lists.room_for("a", 10 * MB)):
+        for _ in range(3):
+            with pytest.raises(errors.HadoopError, match="64,000,000 bytes in the router's") as failure:
+                await asyncio.wait_for(lists.ask("b", 65 * MB, "huge"), 2)
+            assert errors.is_too_large(failure.value)
+    assert lists.most_used <= 64 * MB
+    assert (lists.asked, lists.budget.used_bytes) == (4, 0)
 
 
 @pytest.mark.parametrize(

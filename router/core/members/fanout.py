@@ -35,7 +35,8 @@ async def ask_all(
             outcomes[member] = outcome = counted(caller, outcome)
             if on_outcome is not None:
                 on_outcome(member, outcome)
-            if len(outcomes) == len(members) or (is_enough is not None and is_enough(outcome)):
+            is_in_vain = caller.room is not None and caller.room.is_over_limit
+            if len(outcomes) == len(members) or is_in_vain or (is_enough is not None and is_enough(outcome)):
                 finished.set_result(None)
 
     def give_up(member: Member) -> None:

@@ -160,7 +160,7 @@ async def _resolved(
         for is_special, neighbours in groupby(some, lambda item: form.id_of(item) in special):
             run = source.shared(form.run_of(items := list(neighbours)))
             if is_special:
-                keep_in_room(parts.call.caller, 2 * len(run))  # as they are, and resolved
+                keep_in_room(parts.call.caller, 2 * len(run), is_copy=True)  # as they are, and resolved
                 for item in map(bytes, items):  # A view would keep all of its piece.
                     aside.setdefault(form.id_of(item), []).append((member, item))
             else:
@@ -207,6 +207,8 @@ async def applications(
     async def merge(parts: Parts) -> Pieces:
         merged = await each_once(parts, form, resolve, form.may_hold_unmanaged, limit)
         if merged.length < limit and merged.longest_part >= asked_for:
+            if call.caller.room is not None:
+                call.caller.room.give_back(sum(map(len, parts.answers.values())))
             raise _CutTooShort
         return Pieces(form.enclosed(merged.runs))
 
