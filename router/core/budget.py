@@ -14,6 +14,7 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
@@ -123,8 +124,8 @@ class Budget:
         self._sizes: LRUCache[Hashable, int] = LRUCache(_SIZES_REMEMBERED)
         # Questions that are being asked for the first time.
         self._scouts: dict[Hashable, asyncio.Event] = {}
-        self._scouts_by_user: dict[str, list[asyncio.Event]] = {}
-        self._scouting: dict[Room, tuple[int, str]] = {}
+        self._allowances: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._scouting: dict[Room, tuple[int, asyncio.Semaphore]] = {}
 
     @property
     def used_bytes(self) -> int:
@@ -159,13 +160,9 @@ class Budget:
     async def _sized(self, user: str, question: Hashable, room: Room) -> AsyncIterator[int]:
         """Gives the size to expect. If none is known, one call finds it out while those like it wait."""
         key = hash(question)  # A request may be large, and a collision costs only a wrong guess.
-        while key not in self._sizes and (ahead := self._scouts.get(key) or self._scout_to_wait_for(user)):
-            with self._waiting():
-                await ahead.wait()
-        if key not in self._sizes:
-            scout = self._scouts[key] = asyncio.Event()
-            self._scouts_by_user.setdefault(user, []).append(scout)
-            self._scouting[room] = key, user
+        with self._waiting():
+            while key not in self._sizes and room not in self._scouting:
+                await (self._scouts[key].wait() if key in self._scouts else self._try_scouting(user, key, room))
         try:
             # An RM may show one user more than another.
             yield self._sizes.get((key, user), self._sizes.get(key, 0))
@@ -179,17 +176,19 @@ class Budget:
         finally:
             self.end_scouting(room)
 
+    async def _try_scouting(self, user: str, key: int, room: Room) -> None:
+        allowance = self._allowances.setdefault(user, asyncio.Semaphore(_NEW_QUESTIONS_PER_USER))
+        await allowance.acquire()
+        if key in self._sizes or key in self._scouts:  # Another call has asked it meanwhile.
+            allowance.release()
+        else:
+            self._scouts[key], self._scouting[room] = asyncio.Event(), (key, allowance)
+
     def end_scouting(self, room: Room) -> None:
         if room in self._scouting:
-            key, user = self._scouting.pop(room)
-            (scout := self._scouts.pop(key)).set()
-            self._scouts_by_user[user].remove(scout)
-            if not self._scouts_by_user[user]:
-                del self._scouts_by_user[user]
-
-    def _scout_to_wait_for(self, user: str) -> asyncio.Event | None:
-        scouts = self._scouts_by_user.get(user, [])
-        return scouts[0] if len(scouts) >= _NEW_QUESTIONS_PER_USER else None
+            key, allowance = self._scouting.pop(room)
+            self._scouts.pop(key).set()
+            allowance.release()
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

@@ -150,3 +150,14 @@ async def test_an_answer_that_broke_off_does_not_count_against_its_repeat(tight_
     await until(lambda: rig.budget.used_bytes)
     broken[0].transport.abort()
     assert stocked.id in await listing
+
+
+async def test_neither_a_merges_copies_nor_a_list_that_was_cut_too_short_count_as_answers(tight_rig):
+    rig = tight_rig
+    primary = await rig.client.submit()
+    assert rig.starts(primary) == {"east": 1}
+    secondary = pb.ApplicationSubmissionContextProto(unmanaged_am=True, applicationType="WANTED")
+    await rig.direct(rig.west).submit(secondary, primary)
+    rig.west.cluster.applications[primary].diagnostics = "d" * 3 * MB
+    (wanted,) = stock(rig.west, 1, applicationType="WANTED")
+    assert list(await rig.client.applications(application_types=["WANTED"], limit=1)) == [wanted.id]

@@ -200,3 +200,14 @@ async def test_requests_never_wait_and_rooms_make_way_for_them():
     lists.budget.unpin(40 * MB)
     await second
     first.close()
+
+
+@in_virtual_time
+async def test_new_questions_go_eight_at_a_time_and_a_slow_one_holds_up_none():
+    lists = Lists()
+    slow = asyncio.create_task(lists.budget.run("a", "slow", 1, lambda room: asyncio.sleep(100)))
+    burst = asyncio.gather(*(lists.ask("a", 100, question) for question in range(21)))
+    await asyncio.sleep(0.5)
+    assert (lists.asked, lists.budget.waiting_count) == (7, 14)
+    await asyncio.wait_for(burst, 3)
+    assert not slow.done()
