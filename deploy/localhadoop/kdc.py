@@ -58,7 +58,7 @@ class Kdc(Daemon):
         self.address = self._pool.reserve()
         self.environment = {
             "KRB5_CONFIG": str(self.config_file),
-            "KRB5_KDC_PROFILE": str(self.config_file),
+            "KRB5_KDC_PROFILE": os.devnull,  # A file named in both is read twice, and each line is then logged twice.
             "PATH": os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]),
         }
 
