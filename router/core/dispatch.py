@@ -77,7 +77,7 @@ class Dispatcher:
         self.waiting: set[Call] = set()
         # Those that are on it, and wait for their cached home.
         self._hinted: set[Call] = set()
-        federation.on_pause = lambda member: federation.in_background(self._answer_from_records(member))
+        federation.on_unheard = lambda member: federation.in_background(self._answer_from_records(member))
 
     def handle(self, call: Call) -> None:
         try:
@@ -121,7 +121,7 @@ class Dispatcher:
             self._start(call, partial(self.core.forwarder.forward, call, outcome))
 
     async def _answer_from_records(self, member: Member) -> None:
-        """Calls about ended applications that were sent before the member's pause was noticed need not wait it out."""
+        """Calls about ended applications that were sent before the member paused or fell silent need not wait."""
         stuck = [call for call in self._hinted if call.member_id == member.id and call.method.recall]
         async for calls in in_turns(stuck):
             homes = await asyncio.gather(*(self.core.homes.get(call.key) for call in calls))

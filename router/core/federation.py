@@ -86,7 +86,7 @@ class Federation:
         self.shared_timestamps: dict[int, tuple[str, ...]] = {}
         self.cancelled_tokens: dict[str, int] = {}
         self.on_new_shared_timestamp: Callable[[], None] = lambda: None
-        self.on_pause: Callable[[Member], None] = lambda member: None
+        self.on_unheard: Callable[[Member], None] = lambda member: None
         # All but the removed ones, in order of id.
         self.members: list[Member] = []
         self.by_id: dict[str, Member] = {}

@@ -67,7 +67,7 @@ class Prober:
                 wait.tick(_TICK_SECONDS, member.active.heard_at)
                 self._judge(wait)
                 if member.is_unheard and not was_unheard:
-                    self._federation.on_pause(member)
+                    self._federation.on_unheard(member)
                 was_unheard = member.is_unheard
         finally:
             for task in asking.values():

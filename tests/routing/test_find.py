@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from router.client import YarnClient, launch
-from router.core.calls import Caller, Unreachable
+from router.core.calls import Caller
 from router.core.homes.search import Sighting
 from router.frontends.rest.adapter import MISSING_HEADER
 from statestore.backend import Document, StoreUnavailable
@@ -151,7 +151,7 @@ async def test_a_call_about_an_ended_job_is_answered_if_its_rm_falls_silent_befo
             report.done() or any(key[0] == "alice" and each.pending for key, each in member.active.connections.items())
         )
     )
-    member.note_outcome(member.active, Unreachable("no connection within 2 s"))  # as another user's call finds
+    member.mark_silent("the connection was lost")  # as the probes do if only theirs breaks
     assert "only is not answering" in (await report).diagnostics
 
 
