@@ -8,6 +8,10 @@ from typing import Any
 from router.core.calls import Call, Caller, NoReply, NotSent, Outcome, counted
 from router.core.members.endpoints import Endpoint
 from router.core.members.member import Member
+from statestore.batching import next_turn
+
+# A call over HTTP takes half a millisecond to begin.
+_ASKED_IN_A_TURN = 25
 
 
 async def ask_all(
@@ -56,12 +60,14 @@ async def ask_all(
             member.note_outcome(endpoint, outcome)
 
     try:
-        for member in members:
+        for number, member in enumerate(members, 1):
             if member.silence is None:
                 member.watch_silence(give_up, or_pause=not waits_out_pause)
                 send(member, safe_to_resend)
             else:
                 settle(member, NotSent(f"sub-cluster {member.id} is not answering ({member.silence})"))
+            if not number % _ASKED_IN_A_TURN:
+                await next_turn()
         if members:
             await finished
         if caller.room is not None:
