@@ -1,8 +1,8 @@
 """Learns a member's queues, labels and sizes."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import structlog
 from google.protobuf.message import Message
@@ -16,6 +16,7 @@ from router.core.members.facts import LAST_KNOWN_FACTS, QUEUE_TREE, RUNNING_NODE
 from router.core.members.member import Member
 from router.membership.load_reader import CALL_SECONDS
 from statestore.backend import StoreUnavailable
+from statestore.batching import in_turns
 from yarnproto import pb
 from yarnproto.errors import HadoopError
 
@@ -85,19 +86,32 @@ class Discovery:
         member, rules, now = self._member, self._federation.policy.rules, self._federation.now()
         pause = _SIZES_SECONDS if member.active_nodes != self._nodes_with_hosts else _HOSTS_SECONDS
         if rules is not None and rules.needs_hosts and member.active_nodes and now - self._hosts_time >= pause:
-            nodes = nodes_in(await self._ask_if_offered("getClusterNodes", RUNNING_NODES))
-            member.note_hosts(frozenset(text(node.nodeId.host).lower() for node in nodes))
-            self._hosts_time, self._nodes_with_hosts = now, member.active_nodes
+            with suppress(Unavailable):  # Its other facts must be learned all the same.
+                member.note_hosts(await self._read_hosts())
+                self._hosts_time, self._nodes_with_hosts = now, member.active_nodes
+
+    async def _read_hosts(self) -> frozenset[str]:
+        hosts = set[str]()
+        with self._if_offered("getClusterNodes"):
+            async with self._federation.listing(self._member, "getClusterNodes", RUNNING_NODES, CALL_SECONDS) as answer:
+                async for nodes in in_turns(nodes_in(answer)):
+                    hosts.update(text(node.nodeId.host).lower() for node in nodes)
+        return frozenset(hosts)
 
     async def _ask_if_offered(self, method: str, request: Message) -> bytes:
+        with self._if_offered(method):
+            return await self._ask(method, request)
+        return b""
+
+    @contextmanager
+    def _if_offered(self, method: str) -> Iterator[None]:
         """A member can take jobs without this answer."""
         try:
-            return await self._ask(method, request)
+            yield
         except HadoopError as error:
             log.warning(
                 "a sub-cluster refuses a question", sub_cluster=self._member.id, method=method, reason=str(error)
             )
-            return b""
 
     async def _ask(self, method: str, request: Message) -> bytes:
         """The call outlasts the member's silence, or an RM that often pauses would never be known."""

@@ -161,3 +161,15 @@ async def test_neither_a_merges_copies_nor_a_list_that_was_cut_too_short_count_a
     rig.west.cluster.applications[primary].diagnostics = "d" * 3 * MB
     (wanted,) = stock(rig.west, 1, applicationType="WANTED")
     assert list(await rig.client.applications(application_types=["WANTED"], limit=1)) == [wanted.id]
+
+
+async def test_the_hosts_that_a_policy_needs_wait_their_turn(tight_rig):
+    rig = tight_rig
+    node = pb.NodeReportProto(nodeId=pb.NodeIdProto(host="Wordy"), health_report="h" * MB)
+    rig.east.cluster.handlers["getClusterNodes"] = lambda *_: pb.GetClusterNodesResponseProto(nodeReports=[node])
+    east = rig.federation.by_id["east"]
+    async with whole_budget(rig):
+        await rig.set_policy("[[rule]]\npolicy = 'locality'\nweights = { east = 1, west = 1 }")
+        await until(lambda: east.hosts or rig.budget.waiting_count)
+        assert not east.hosts
+    assert await until(lambda: east.hosts) == {"wordy"}
