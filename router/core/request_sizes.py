@@ -8,7 +8,7 @@ from google.protobuf.descriptor import Descriptor
 
 from router.core.calls import Method, Route
 from router.core.limits import Limits
-from yarnproto import errors
+from yarnproto import errors, pb
 from yarnproto.errors import HadoopError
 
 MOST_FIELDS = 30_000
@@ -16,6 +16,8 @@ MOST_FIELDS = 30_000
 _MOST_BYTES = 4 * 1024 * 1024
 # It is sent to every sub-cluster.
 _MOST_QUESTION_BYTES = 256 * 1024
+# The router never goes through a master's files and variables. Up to this size, counting them costs more than decoding.
+_USUAL_BYTES = 512 * 1024
 
 _varint = re.compile(rb"[\x80-\xff]{0,9}[\0-\x7f]").match
 _VARINT, _DELIMITED = 0, 2
@@ -34,7 +36,8 @@ def refuse_excess(method: Method, request: bytes, limits: Limits) -> None:
         most = _MOST_BYTES if method.for_administrators else max(_MOST_BYTES, limits.submission_bytes)
     if len(request) > most:
         raise HadoopError(errors.YARN, f"This has {len(request):,} bytes, and {method.name} may have {most:,}.")
-    if len(request) > MOST_FIELDS and count_fields(request, described) > MOST_FIELDS:
+    skipped = pb.ContainerLaunchContextProto.DESCRIPTOR if len(request) <= _USUAL_BYTES else None
+    if len(request) > MOST_FIELDS and count_fields(request, described, skipped) > MOST_FIELDS:
         raise HadoopError(errors.YARN, f"A request may have {MOST_FIELDS:,} fields and entries of lists.")
 
 
@@ -46,7 +49,7 @@ class _Layout(NamedTuple):
 
 
 @cache
-def _layout(described: Descriptor) -> _Layout:
+def _layout(described: Descriptor, skipped: object) -> _Layout:
     """No request's type contains itself."""
     layout = _Layout({}, set())
     for field in described.fields:
@@ -54,14 +57,14 @@ def _layout(described: Descriptor) -> _Layout:
         if part is None:
             if field.is_repeated and field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
                 layout.packed.add(key)
-        elif any(each.is_repeated for each in part.fields) or _layout(part).parts:
-            layout.parts[key] = _layout(part)
+        elif part is not skipped and (any(each.is_repeated for each in part.fields) or _layout(part, skipped).parts):
+            layout.parts[key] = _layout(part, skipped)
     return layout
 
 
-def count_fields(data: bytes, described: Descriptor) -> int:
+def count_fields(data: bytes, described: Descriptor, skipped: object = None) -> int:
     """With those in its parts that have lists. It stops soon after the limit, and leaves faults to the decoder."""
-    count, unread = 0, [(0, len(data), _layout(described))]
+    count, unread = 0, [(0, len(data), _layout(described, skipped))]
     while unread:
         position, end, (parts, packed) = unread.pop()
         while position + 1 < end and count <= MOST_FIELDS:

@@ -33,8 +33,8 @@ async def test_long_lists_and_requests_are_refused(rig):
         await rig.client.send("getApplicationReport", bytes(5_000_000))
     assert not rig.east.cluster.starts
     with fails_with(errors.YARN, "30,000 fields"):
-        await rig.client.submit(launch(["x"], environment={f"V{number}": "" for number in range(MOST_FIELDS)}))
-    many = launch(["x"], environment={f"V{number}": "v" for number in range(MOST_FIELDS - 100)})
+        await rig.client.submit(launch(["x"], environment={f"V{number}": "v" * 10 for number in range(MOST_FIELDS)}))
+    many = launch(["x"], environment={f"V{number}": "v" for number in range(MOST_FIELDS + 100)})
     assert rig.starts(await rig.client.submit(many)) == {"east": 1}
 
 
