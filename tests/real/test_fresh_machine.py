@@ -61,7 +61,7 @@ def copy_download_settings(root):
     for name, destination in sources.items():
         if (source := Path(name).expanduser()).exists():
             (root / destination).parent.mkdir(parents=True, exist_ok=True)
-            (shutil.copytree if source.is_dir() else shutil.copy)(source, root / destination)
+            run("cp", "--recursive", "--dereference", "--no-target-directory", source, root / destination)
     options = ("Acquire::http", "Acquire::https", "Acquire::Check-Date", "Acquire::Check-Valid-Until")
     (root / "etc/apt/apt.conf.d/downloads").write_text(run("apt-config", "dump", *options))
 
