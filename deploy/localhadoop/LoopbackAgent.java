@@ -23,7 +23,8 @@ public final class LoopbackAgent {
           .getMethod("connect", SOCKET_ARGUMENTS + "I")
           .insertBefore("if (localAddress($2).getPort() == 0) bind($1, $2, " + own + ", 0);");
       CtClass addresses = ClassPool.getDefault().get("java.net.InetAddress");
-      addresses.getDeclaredMethod("getLocalHost").setBody("return " + own + ";");
+      // After setBody, Java 25 refuses this class as malformed.
+      addresses.getDeclaredMethod("getLocalHost").insertBefore("return " + own + ";");
       redefine(addresses, instrumentation);
       // Hadoop swaps a loopback address for the local host, so a master's web filter would admit only its own node.
       CtClass version4 = ClassPool.getDefault().get("java.net.Inet4Address");

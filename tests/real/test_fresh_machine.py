@@ -68,7 +68,8 @@ def copy_download_settings(root):
 
 def install(root, *programs):
     """Copies the installation that has these programs in its `bin`, and puts them on the PATH."""
-    run("cp", "--archive", "--dereference", "--parents", programs[0].resolve().parents[1], root)
+    home = programs[0].resolve().parents[1]
+    shutil.copytree(home, root / home.relative_to("/"), symlinks=True)
     for program in programs:
         (root / "usr/local/bin" / program.name).symlink_to(program.resolve())
 
@@ -119,6 +120,9 @@ def test_make_demo_its_printed_commands_and_make_test(root):
     assert ON_STORES in run(*typed(root, "/yarn-router", f"{some_tests} make check"))
     assert "needs Java 25 or newer" in run(*typed(root, "/yarn-router", "! make test"))
     install(root, java_home() / "bin/java", java_home() / "bin/javac")
+    # The JDK may only link to the certificates that it trusts.
+    trusted = java_home() / "lib/security/cacerts"
+    run("cp", "--remove-destination", trusted, root / trusted.relative_to("/"))
     install(root, require_program("mvn", "it"))
     shutil.copy(require_program("micromamba", "it"), root / "usr/bin")
     assert ON_HADOOP in run(*typed(root, "/yarn-router", f"{some_tests} make test"))
