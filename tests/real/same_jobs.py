@@ -84,7 +84,8 @@ async def same_jobs(directory, rm):
         simulated = Side(fake_direct, str(fake.web_address), await _run_jobs(rig, fake_direct))
 
         rig.members = {"real": await Relay(rm.client_address).start(link)}
-        router = await rig.start_router()
+        # On a busy machine, one of the many lists would miss the rig's own deadline of a second.
+        router = await rig.start_router(hold_seconds=30)
         member = rig.federation.by_id["real"]
         await until(lambda: member.facts.queues)
         await rig.sweep()
