@@ -7,7 +7,6 @@ from typing import Self
 from localframeworks.programs import client_command
 from localhadoop import Command
 from localhadoop.cache import fetch_jars
-from localhadoop.java import java_home
 
 VERSION = "2.10.2"
 
@@ -31,13 +30,11 @@ class Hadoop2:
         return cls(fetch_jars(VERSION, [f"org.apache.hadoop:{module}:{VERSION}" for module in _MODULES]))
 
     def example_command(self, name: str, *args: str, conf_dir: Path, user: str) -> Command:
-        """Runs a MapReduce example. Its master and its tasks use this release and its Java too, and not the node's."""
+        """Runs a MapReduce example. Its master and its tasks use this release too, and none of the node's jars."""
         jars = self.libraries / "*"
         own_jars = [f"-D{part}.application.classpath={jars}" for part in ("mapreduce", "yarn")]
-        containers = ("yarn.app.mapreduce.am", "mapreduce.map", "mapreduce.reduce")
-        own_java = [f"-D{container}.env=JAVA_HOME={java_home(VERSION)}" for container in containers]
         examples = str(self.libraries / f"hadoop-mapreduce-examples-{VERSION}.jar")
-        arguments = [examples, name, *own_jars, *own_java, *args]
+        arguments = [examples, name, *own_jars, *args]
         return client_command(
             "org.apache.hadoop.util.RunJar", arguments, [conf_dir, jars], user, hadoop_version=VERSION
         )

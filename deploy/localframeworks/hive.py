@@ -9,6 +9,7 @@ from localframeworks.tez import MASTER_OPTIONS, Tez
 from localhadoop import Command
 from localhadoop.cache import fetch_jars
 from localhadoop.distribution import fetch_site_classpath
+from localhadoop.java import java_home
 from localhadoop.xmlfiles import Properties
 
 VERSION = "4.2.0"
@@ -48,6 +49,8 @@ class Hive:
             "hive.tez.container.size": 512,
             "hive.tez.java.opts": " ".join(["-Xmx384m", *_OPENED]),
             "tez.am.launch.cmd-opts": " ".join([MASTER_OPTIONS, *_OPENED]),
+            # Hive's classes are too new for the Java that a site gives its containers.
+            **{f"tez.{container}.launch.env": f"JAVA_HOME={java_home()}" for container in ("am", "task")},
             "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
             "datanucleus.schema.autoCreateAll": True,
         }

@@ -13,6 +13,9 @@ from localhadoop.loopback import no_dns_flag
 
 Classpath = Sequence[str | Path]
 
+# A site's containers run on Java 17.
+_JAVAC_OPTIONS = ("-proc:none", "--release=17")
+
 
 def client_command(
     main_class: str,
@@ -34,11 +37,11 @@ def program_jar(source_file: Path, classpath: Classpath) -> Path:
 
     def build(directory: Path) -> None:
         classes = directory / "classes"
-        _jdk_tool("javac", "-proc:none", "-cp", joined, "-d", classes, source_file)
+        _jdk_tool("javac", *_JAVAC_OPTIONS, "-cp", joined, "-d", classes, source_file)
         _jdk_tool("jar", "--create", f"--file={directory / name}.jar", f"--main-class={name}", "-C", classes, ".")
         shutil.rmtree(classes)
 
-    return cached_directory(name, source_file.read_text() + joined, build) / f"{name}.jar"
+    return cached_directory(name, repr((source_file.read_text(), joined, _JAVAC_OPTIONS)), build) / f"{name}.jar"
 
 
 def _jdk_tool(tool: str, *arguments: str | Path) -> None:

@@ -17,13 +17,20 @@ FAST_START_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerf
 SMALL_JVM_FLAGS = (*FAST_START_FLAGS, "-Xmx512m")
 
 
+def _java_17_home() -> Path:
+    return (programs_of("openjdk=17") / "java").resolve().parents[1]
+
+
 def java_home(hadoop_version: str | None = None) -> Path:
     """The JDK on the PATH, unless it is to run a Hadoop release that needs Java 17."""
     if hadoop_version and tuple(map(int, hadoop_version.split("."))) < _FIRST_HADOOP_FOR_JAVA_25:
-        java = programs_of("openjdk=17") / "java"
-    else:
-        java = require_program("java", "a Java 25 JDK")
-    return java.resolve().parents[1]
+        return _java_17_home()
+    return require_program("java", "a Java 25 JDK").resolve().parents[1]
+
+
+def container_java_home(hadoop_version: str, *, on_site: bool) -> Path:
+    """On Java 25 a thread does not inherit its user, so part of a job would write to a site's HDFS as this account."""
+    return _java_17_home() if on_site else java_home(hadoop_version)
 
 
 def java_command(

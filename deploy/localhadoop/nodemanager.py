@@ -6,11 +6,11 @@ from pathlib import Path
 from localhadoop.confdir import Files, core_site, layered, prefixed, write_conf_dir
 from localhadoop.daemons import Daemon
 from localhadoop.distribution import Distribution
-from localhadoop.java import FAST_START_FLAGS, REQUIRED_FLAGS, SMALL_JVM_FLAGS, java_command, java_home
+from localhadoop.java import FAST_START_FLAGS, REQUIRED_FLAGS, SMALL_JVM_FLAGS, container_java_home, java_command
 from localhadoop.kdc import Kdc
 from localhadoop.kerberos import jvm_flags
 from localhadoop.loopback import host_flags, loopback_agent_jar
-from localhadoop.network import AddressPool, port_of
+from localhadoop.network import LOOPBACK, AddressPool, port_of
 from localhadoop.spec import SubClusterSpec
 from localhadoop.xmlfiles import Properties
 
@@ -31,7 +31,7 @@ class NodeManager(Daemon):
         on_loopback = host_flags(self.host) or [f"-javaagent:{loopback_agent_jar()}"]
         flags = [*REQUIRED_FLAGS, *FAST_START_FLAGS, *jvm_flags(kdc), *on_loopback]
         self._environment = {
-            "JAVA_HOME": str(java_home(distribution.version)),
+            "JAVA_HOME": str(container_java_home(distribution.version, on_site=self.host != LOOPBACK)),
             "HADOOP_CONF_DIR": str(self.conf_dir),
             "HADOOP_COMMON_HOME": str(self._hadoop_home),
             "HADOOP_YARN_HOME": str(self._hadoop_home),
