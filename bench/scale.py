@@ -36,7 +36,7 @@ _CALL_SECONDS = 120
 # Of 300,000 applications. Hadoop's clients take no answer over 128 MiB.
 _FITS_ONE_FRAME = 0.9
 # In JSON, more would pass the default `limits.buffered_bytes`.
-_FITS_THE_BUDGET = 0.6
+_FITS_THE_BUDGET = 0.56
 
 
 class _Figures(NamedTuple):
@@ -68,7 +68,10 @@ async def _while_polling(
         if not isinstance(outcome, bytes) or request not in outcome:
             wrong.append(outcome)
 
-    started, cpu, working = now(), router.cpu_seconds(), asyncio.ensure_future(work())
+    await asyncio.sleep(1)  # for the last phase's connections to close
+    working = asyncio.ensure_future(work())
+    await asyncio.sleep(0.1)  # Starting a client holds this process's own loop. It sends nothing so soon.
+    started, cpu = now(), router.cpu_seconds()
     while not working.done():
         due, (caller, request) = started + sent / _POLLS_PER_SECOND, next(polls)
         await asyncio.sleep(due - now())
@@ -150,12 +153,12 @@ async def _measure(members: int, store: str) -> AsyncIterator[tuple[str, _Figure
 async def _list_all(address: str, members: int) -> None:
     wanted = members * APPLICATIONS_EACH
     if address.startswith("http:"):
-        wanted = int(wanted * _FITS_THE_BUDGET)
+        wanted = round(wanted * _FITS_THE_BUDGET)
         url = f"{address}{REST_PREFIX}/apps?applicationTypes={wanted}&user.name=yarn"
         async with aiohttp.request("GET", url, headers={"Accept-Encoding": "identity"}) as response:
             count = (await response.read()).count(b'"finalStatus"')
     else:
-        wanted = int(wanted * _FITS_ONE_FRAME)
+        wanted = round(wanted * _FITS_ONE_FRAME)
         request = pb.GetApplicationsRequestProto(limit=wanted).SerializeToString()
         with Driver(address, "yarn", _CALL_SECONDS) as driver:
             count = len(pb.EncodedList.FromString(await driver.send("getApplications", request)).items)

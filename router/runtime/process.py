@@ -26,10 +26,10 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     # Every client is a connection, and every user one more per member.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
-    # Calls make few cycles, so frequent collections would only walk over the imported modules.
+    # Collections need not walk over the imported modules.
     gc.freeze()
-    # The middle generation is kept small: a pass over 400,000 objects holds the loop for 80 ms.
-    gc.set_threshold(20_000, 4, 100)
+    # Calls make few cycles, so full passes are rare. The young ones are frequent, which keeps each of them short.
+    gc.set_threshold(2000, 2, 1000)
     # The loop takes the GIL anew for each event. Beside a busy thread it would wait 5 ms each time.
     sys.setswitchinterval(0.0001)
     # Reading or writing a number in a JSON body takes time by the square of its length.

@@ -2,7 +2,8 @@
 
 from statestore.batching import next_turn
 
-_BYTES_IN_A_TURN = 500_000
+# A poll may take ten turns, and a new connection is accepted once in each. This is under a millisecond of work.
+_BYTES_IN_A_TURN = 80_000
 
 
 class Breaks:
