@@ -8,6 +8,7 @@ from contextlib import suppress
 import aiohttp
 
 from localrouter.driver import Driver
+from router.client import launch
 from router.core.budget import TURN_SECONDS
 from router.core.calls import Unavailable
 from router.drills.canaries import canary
@@ -22,12 +23,6 @@ _SLOW_SECONDS, _PAUSE_SECONDS = 0.8, 3
 _AS_IT_IS = {"Accept-Encoding": "identity"}
 
 
-def _job(application_type):
-    job = canary("soak", "default", 3600)
-    job.unmanaged_am, job.applicationType = application_type != _TYPE, application_type
-    return job
-
-
 class Strains:
     def __init__(self, router, relays):
         """`relays` has those in front of each sub-cluster's RMs."""
@@ -39,7 +34,7 @@ class Strains:
         """An RM keeps the whole reason for a kill."""
         with Driver(self._router.rpc, "lister") as driver:
             for _ in range(_LIST_MB):
-                application_id = await driver.submit(_job(_TYPE))
+                application_id = await driver.submit(launch(["sleep", "3600"], application_type=_TYPE))
                 proto_id = ids.parse_application(application_id)
                 await driver.call("forceKillApplication", application_id=proto_id, diagnostics="x" * 10**6)
 
@@ -73,7 +68,9 @@ class Strains:
             self.failures.append(f"{what} failed: {error}")
 
     async def _submit(self, driver):
-        application_id = await driver.submit(_job("YARN"))
+        job = canary("soak", "default", 3600)
+        job.unmanaged_am = True
+        application_id = await driver.submit(job)
         self.served["submits"] += 1
         with suppress(HadoopError):
             await driver.kill(application_id)
