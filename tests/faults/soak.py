@@ -135,7 +135,8 @@ class Soak:
             await self.strains.lengthen_the_list()
             self._end = time.time() + self._seconds
             load = (self._load(endpoints, f"user-{number}") for number in range(_CLIENTS))
-            await asyncio.gather(self._inflict(faults), self._watch(steady), *load)
+            inflicting = asyncio.create_task(self._inflict(faults))
+            await asyncio.gather(inflicting, self._watch(steady, inflicting), *load)
             self.peak_mb = peak_memory_bytes(steady.pid) / 1e6
             await self._audit(endpoints, members)
             self.tracebacks = sum(router.log_file.read_text().count("Traceback") for router in routers)
@@ -165,10 +166,10 @@ class Soak:
                 await faults[name](self._random.uniform(0, min(8, self._seconds / 10)))
                 self.faults[name] += 1
 
-    async def _watch(self, router):
+    async def _watch(self, router, inflicting):
         process = psutil.Process(router.pid)
         async with aiohttp.ClientSession() as session:
-            while time.time() < self._end:
+            while not inflicting.done():
                 async with session.get(f"http://{router.addresses['http']}/metrics") as response:
                     tasks = float(re.search(r"^yarn_router_tasks (\S+)", await response.text(), re.MULTILINE)[1])
                 if not self.strains.is_listing:
