@@ -110,6 +110,30 @@ async def test_a_job_that_an_rm_fails_is_failed_once_on_any_router(rig, seen_by)
     assert rig.starts(await rig.client.acting_as("bob").submit()) == {"east": 1}
 
 
+async def test_a_lesson_that_is_written_during_a_read_is_not_lost(rig, monkeypatch):
+    turn_away(rig.east, "alice", "fails")
+    application_id = await rig.client.submit()
+    store, has_read = rig.federation.store, asyncio.Event()
+    get, update = store.get, store.update
+
+    async def late_update(kind, *arguments):
+        if kind is LESSONS:
+            await has_read.wait()
+        return await update(kind, *arguments)
+
+    async def late_answer(kind, key):
+        found = await get(kind, key)
+        if kind is LESSONS and not has_read.is_set():
+            has_read.set()
+            await until(lambda: not rig.server.dispatcher.core.homes.experience._unwritten)
+        return found
+
+    monkeypatch.setattr(store, "update", late_update)
+    monkeypatch.setattr(store, "get", late_answer)
+    await rig.sweep()
+    assert rig.starts(await rig.client.submit()) == {"west": 1} != rig.starts(application_id)
+
+
 async def test_old_lessons_are_deleted(rig, monkeypatch):
     turn_away(rig.east, "alice", "refuses")
     await rig.client.submit()

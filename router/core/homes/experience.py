@@ -76,10 +76,11 @@ class Experience:
     async def _read(self, user: str) -> Lessons:
         """Without the store, what this router knows must do."""
         before, started = self._known.get(user), self._federation.now()
+        unwritten = list(self._unwritten.get(user, []))  # Their write may end after the store has answered this read.
         try:
             stored = await self._store.get(LESSONS, lessons.user_key(user))
             if self._known.get(user) is before:  # Otherwise something was learned meanwhile, which `stored` may lack.
-                self._known[user] = started, _applied(self._unwritten.get(user, []), stored)
+                self._known[user] = started, _applied(unwritten, stored)
         except StoreUnavailable, StoreError:
             pass
         finally:
