@@ -11,6 +11,8 @@ from pathlib import Path
 
 import msgspec
 from aiohttp import web
+
+# A router that nobody scrapes is smaller.
 lazy from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 lazy from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import grpc
-lazy from cryptography import x509
+lazy from cryptography import x509  # A router without TLS is smaller.
 
 from router.security.renewable import Renewable
 from router.user_files import UserError

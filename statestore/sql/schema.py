@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sqlalchemy import Connection, column, inspect, select, table
-lazy from alembic import command
+lazy from alembic import command  # Most starts need no migration, and Alembic is slow to load.
 lazy from alembic.config import Config
 
 from statestore.sql.tables import VERSION_TABLE
